@@ -1,0 +1,1 @@
+"""The node agent: tells the daemon what the binder granted."""

@@ -1,0 +1,1 @@
+"""Exclusive CPUs, GPUs and NICs for Kubernetes pods, enforced by the kernel."""

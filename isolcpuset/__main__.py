@@ -1,0 +1,3 @@
+from isolcpuset.cli.main import main
+
+main()

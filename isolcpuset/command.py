@@ -1,0 +1,27 @@
+"""What every program of ours does at its edge: exit statuses, messages and logs."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+from isolcpuset.errors import Error
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def execute(command: click.Command) -> NoReturn:
+    """Run a command, and turn an expected failure into a message and an exit status."""
+    try:
+        command.main(help_option_names=["-h", "--help"], max_content_width=100)
+    except Error as error:
+        click.echo(f"error: {error.message}", err=True)
+        if error.hint:
+            click.echo(f"hint: {error.hint}", err=True)
+        sys.exit(error.exit_status)
+
+
+def log_to_stderr() -> None:
+    import logging  # `isolcpuset run` logs nothing, and is on a pod's start path
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")

@@ -1,0 +1,1 @@
+"""The node daemon: the jail, the grants and the socket."""

@@ -1,0 +1,1 @@
+"""This machine's sysfs, procfs and cgroups."""

@@ -1,0 +1,1 @@
+"""An asynchronous, raw-JSON client for the API server."""

@@ -1,0 +1,1 @@
+"""Kubernetes documents to and from the placement types."""

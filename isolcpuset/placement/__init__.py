@@ -1,0 +1,1 @@
+"""Who gets which hardware. Pure: no I/O and no clock."""

@@ -1,0 +1,1 @@
+"""What a machine is made of, and how that is written down."""

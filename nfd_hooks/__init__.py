@@ -1,0 +1,1 @@
+"""The NFD hook: discover, encode, publish."""
