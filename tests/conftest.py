@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rig.control_plane import ControlPlane
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -20,3 +22,10 @@ def shared_data():
     if not path.is_dir():
         pytest.skip("the third-party captures (../shared/data) are absent")
     return path
+
+
+@pytest.fixture(scope="session")
+def control_plane():
+    """One etcd and kube-apiserver for the whole run. Tests remove what they create."""
+    with ControlPlane() as plane:
+        yield plane
