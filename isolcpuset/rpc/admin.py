@@ -1,0 +1,41 @@
+"""The node agent's client for the private socket."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import grpc
+
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.channel import OPTIONS, translate
+from isolcpuset.rpc.daemon_pb2_grpc import AdminStub
+from isolcpuset.rpc.paths import ADMIN_SOCKET
+
+TIMEOUT = 60.0
+
+
+class AdminClient:
+    """An asynchronous context manager. It connects on demand, and again after a restart."""
+
+    def __init__(self, socket: Path = ADMIN_SOCKET) -> None:
+        self._socket = socket
+        self._channel = grpc.aio.insecure_channel(f"unix:{socket}", options=OPTIONS)
+        self._stub = AdminStub(self._channel)  # type: ignore[no-untyped-call]
+
+    async def __aenter__(self) -> "AdminClient":
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._channel.close()
+
+    async def set_grants(self, pods: Iterable[pb.PodGrant]) -> dict[str, str]:
+        """Replace all pod grants. Returns the reasons for those refused, by pod UID."""
+        try:
+            reply = await self._stub.SetGrants(pb.SetGrantsRequest(pods=pods), timeout=TIMEOUT)
+        except grpc.RpcError as error:
+            raise translate(error, self._socket) from error
+        return dict(reply.refused)
+
+    async def disconnected(self) -> None:
+        """Return once the connection that the last call used is gone, as after a restart."""
+        while self._channel.get_state() is grpc.ChannelConnectivity.READY:
+            await self._channel.wait_for_state_change(grpc.ChannelConnectivity.READY)

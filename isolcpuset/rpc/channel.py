@@ -1,0 +1,36 @@
+"""What both clients share: the channel's settings, and gRPC errors as our own."""
+
+from pathlib import Path
+
+import grpc
+
+from isolcpuset.errors import Error
+
+OPTIONS = (
+    # The daemon is local, so it is worth asking again soon after it restarts.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    # The daemon knows a caller by its connection, so none may be shared or outlive its client.
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.default_authority", "localhost"),
+)
+
+
+class DaemonError(Error):
+    """The daemon refused, or did not answer. `code` is the name of the gRPC status code."""
+
+    def __init__(self, message: str, *, code: str, hint: str = "") -> None:
+        super().__init__(message, hint=hint)
+        self.code = code
+
+
+def translate(error: grpc.RpcError, socket: Path) -> DaemonError:
+    code: str = error.code().name
+    if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+        return DaemonError(
+            f"no daemon answers on {socket}",
+            code=code,
+            hint=f"start isolcpuset.service; in a pod, mount the host path {socket.parent}",
+        )
+    message, _, hint = (error.details() or code).partition("; ")
+    return DaemonError(message, code=code, hint=hint)

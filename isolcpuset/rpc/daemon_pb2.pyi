@@ -1,0 +1,167 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class JoinRequest(_message.Message):
+    __slots__ = ("groups", "cpus", "smt", "numa", "threads", "wait_seconds", "wake_latency_us")
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    SMT_FIELD_NUMBER: _ClassVar[int]
+    NUMA_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    WAIT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    WAKE_LATENCY_US_FIELD_NUMBER: _ClassVar[int]
+    groups: _containers.RepeatedScalarFieldContainer[str]
+    cpus: int
+    smt: bool
+    numa: int
+    threads: _containers.RepeatedScalarFieldContainer[int]
+    wait_seconds: float
+    wake_latency_us: int
+    def __init__(self, groups: _Optional[_Iterable[str]] = ..., cpus: _Optional[int] = ..., smt: bool = ..., numa: _Optional[int] = ..., threads: _Optional[_Iterable[int]] = ..., wait_seconds: _Optional[float] = ..., wake_latency_us: _Optional[int] = ...) -> None: ...
+
+class JoinReply(_message.Message):
+    __slots__ = ("cpus", "numa", "groups", "eal_args", "warnings")
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    NUMA_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    EAL_ARGS_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    cpus: str
+    numa: _containers.RepeatedScalarFieldContainer[int]
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    eal_args: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cpus: _Optional[str] = ..., numa: _Optional[_Iterable[int]] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., eal_args: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PinRequest(_message.Message):
+    __slots__ = ("thread", "cpu")
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    CPU_FIELD_NUMBER: _ClassVar[int]
+    thread: int
+    cpu: int
+    def __init__(self, thread: _Optional[int] = ..., cpu: _Optional[int] = ...) -> None: ...
+
+class PinReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class LeaveRequest(_message.Message):
+    __slots__ = ("threads",)
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    threads: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, threads: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class LeaveReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Group(_message.Message):
+    __slots__ = ("name", "cpus", "idle", "numa", "devices", "hugepage_bytes")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    NUMA_FIELD_NUMBER: _ClassVar[int]
+    DEVICES_FIELD_NUMBER: _ClassVar[int]
+    HUGEPAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    cpus: str
+    idle: str
+    numa: _containers.RepeatedScalarFieldContainer[int]
+    devices: _containers.RepeatedScalarFieldContainer[str]
+    hugepage_bytes: int
+    def __init__(self, name: _Optional[str] = ..., cpus: _Optional[str] = ..., idle: _Optional[str] = ..., numa: _Optional[_Iterable[int]] = ..., devices: _Optional[_Iterable[str]] = ..., hugepage_bytes: _Optional[int] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class StatusReply(_message.Message):
+    __slots__ = ("isolated", "jailed", "free", "host_reserve", "grants", "mode", "missing", "warnings", "intruders", "repairs", "sweep")
+    ISOLATED_FIELD_NUMBER: _ClassVar[int]
+    JAILED_FIELD_NUMBER: _ClassVar[int]
+    FREE_FIELD_NUMBER: _ClassVar[int]
+    HOST_RESERVE_FIELD_NUMBER: _ClassVar[int]
+    GRANTS_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    INTRUDERS_FIELD_NUMBER: _ClassVar[int]
+    REPAIRS_FIELD_NUMBER: _ClassVar[int]
+    SWEEP_FIELD_NUMBER: _ClassVar[int]
+    isolated: str
+    jailed: str
+    free: str
+    host_reserve: str
+    grants: _containers.RepeatedCompositeFieldContainer[Grant]
+    mode: str
+    missing: _containers.RepeatedScalarFieldContainer[str]
+    warnings: _containers.RepeatedScalarFieldContainer[str]
+    intruders: _containers.RepeatedScalarFieldContainer[str]
+    repairs: int
+    sweep: Sweep
+    def __init__(self, isolated: _Optional[str] = ..., jailed: _Optional[str] = ..., free: _Optional[str] = ..., host_reserve: _Optional[str] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., mode: _Optional[str] = ..., missing: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., intruders: _Optional[_Iterable[str]] = ..., repairs: _Optional[int] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ...) -> None: ...
+
+class Sweep(_message.Message):
+    __slots__ = ("moved", "unmovable", "vanished")
+    MOVED_FIELD_NUMBER: _ClassVar[int]
+    UNMOVABLE_FIELD_NUMBER: _ClassVar[int]
+    VANISHED_FIELD_NUMBER: _ClassVar[int]
+    moved: int
+    unmovable: int
+    vanished: int
+    def __init__(self, moved: _Optional[int] = ..., unmovable: _Optional[int] = ..., vanished: _Optional[int] = ...) -> None: ...
+
+class Grant(_message.Message):
+    __slots__ = ("holder", "pod_uid", "cpus", "idle", "joined", "groups")
+    HOLDER_FIELD_NUMBER: _ClassVar[int]
+    POD_UID_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_FIELD_NUMBER: _ClassVar[int]
+    JOINED_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    holder: str
+    pod_uid: str
+    cpus: str
+    idle: str
+    joined: str
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    def __init__(self, holder: _Optional[str] = ..., pod_uid: _Optional[str] = ..., cpus: _Optional[str] = ..., idle: _Optional[str] = ..., joined: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ...) -> None: ...
+
+class PodGrant(_message.Message):
+    __slots__ = ("uid", "namespace", "name", "groups", "auto_join_container", "wake_latency_us")
+    UID_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    AUTO_JOIN_CONTAINER_FIELD_NUMBER: _ClassVar[int]
+    WAKE_LATENCY_US_FIELD_NUMBER: _ClassVar[int]
+    uid: str
+    namespace: str
+    name: str
+    groups: _containers.RepeatedCompositeFieldContainer[Group]
+    auto_join_container: str
+    wake_latency_us: int
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., auto_join_container: _Optional[str] = ..., wake_latency_us: _Optional[int] = ...) -> None: ...
+
+class SetGrantsRequest(_message.Message):
+    __slots__ = ("pods",)
+    PODS_FIELD_NUMBER: _ClassVar[int]
+    pods: _containers.RepeatedCompositeFieldContainer[PodGrant]
+    def __init__(self, pods: _Optional[_Iterable[_Union[PodGrant, _Mapping]]] = ...) -> None: ...
+
+class SetGrantsReply(_message.Message):
+    __slots__ = ("refused",)
+    class RefusedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    refused: _containers.ScalarMap[str, str]
+    def __init__(self, refused: _Optional[_Mapping[str, str]] = ...) -> None: ...
