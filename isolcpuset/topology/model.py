@@ -19,19 +19,29 @@ class Cpu(_Record, frozen=True):
     l3: int | None = None
 
 
+class NumaNode(_Record, frozen=True):
+    """A node of the machine, which may have no CPUs or no memory."""
+
+    id: int
+    memory_gib: int | None = None  # rounded up, since MemTotal drifts from boot to boot
+
+
 class Hugepages(_Record, frozen=True):
     numa: int
     size: str  # a Kubernetes quantity, such as 2Mi
     count: int
 
 
-class PciDevice(_Record, frozen=True, rename={"device_class": "class"}):
+class PciDevice(
+    _Record, frozen=True, rename={"device_class": "class", "acs_redirect": "acsRedirect"}
+):
     address: str
     device_class: str | None = None
     vendor: str | None = None
     numa: int | None = None
     gbps: float | None = None  # of the link above it
     bridges: tuple[str, ...] = ()  # from the root port down
+    acs_redirect: bool | None = None  # a port that sends peer traffic up to the root complex
 
 
 class Gpu(_Record, frozen=True):
@@ -47,6 +57,15 @@ class NvLink(_Record, frozen=True):
     links: int
 
 
+class Vf(_Record, frozen=True):
+    """What is known of a virtual function. Nothing here changes when a pod takes it."""
+
+    address: str
+    driver: str | None = None
+    iommu_group: int | None = None
+    withheld: str | None = None  # why no pod may have it
+
+
 class Nic(_Record, frozen=True):
     """A physical function. Without VFs it goes whole to one group."""
 
@@ -54,6 +73,21 @@ class Nic(_Record, frozen=True):
     name: str | None = None
     gbps: float | None = None  # line rate
     vfs: tuple[str, ...] = ()
+    mac: str | None = None
+    link: str | None = None  # up or down
+    withheld: str | None = None  # why no pod may have it, or any of its VFs
+    driver: str | None = None
+    rdma: str | None = None
+    iommu_group: int | None = None
+    vf_details: tuple[Vf, ...] = ()  # of some or all of `vfs`
+
+    def offered(self) -> bool:
+        """Whether a pod may be given this NIC, or one of `offered_vfs()`."""
+        return self.withheld is None and self.link != "down"
+
+    def offered_vfs(self) -> tuple[str, ...]:
+        withheld = {vf.address for vf in self.vf_details if vf.withheld is not None}
+        return tuple(vf for vf in self.vfs if vf not in withheld) if self.offered() else ()
 
 
 class Topology(_Record, frozen=True):
@@ -65,6 +99,7 @@ class Topology(_Record, frozen=True):
     gpus: tuple[Gpu, ...] = ()
     nvlinks: tuple[NvLink, ...] = ()
     nics: tuple[Nic, ...] = ()
+    numa_nodes: tuple[NumaNode, ...] = ()  # optional for nodes that `cpus` names
 
     def online(self) -> CpuSet:
         return CpuSet(cpu.id for cpu in self.cpus)
@@ -75,3 +110,13 @@ class Topology(_Record, frozen=True):
         for cpu in self.cpus:
             threads.setdefault(cpu.core, []).append(cpu.id)
         return tuple(sorted(map(CpuSet, threads.values()), key=min))
+
+    def numa_ids(self) -> tuple[int, ...]:
+        """Every NUMA node, with or without CPUs."""
+        with_cpus = {cpu.numa for cpu in self.cpus if cpu.numa is not None}
+        return tuple(sorted(with_cpus | {node.id for node in self.numa_nodes}))
+
+    def switches(self) -> tuple[str, ...]:
+        """The upstream port of each PCIe switch: below a root port, they alternate with its
+        downstream ports."""
+        return tuple(sorted({port for device in self.pci for port in device.bridges[1:-1:2]}))

@@ -1,0 +1,138 @@
+"""The topology file. Keys that this release does not know are ignored, so adding one needs no
+new version."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from isolcpuset.errors import InputError
+from isolcpuset.reader import parse_document, read_text
+from isolcpuset.topology.address import ADDRESS
+from isolcpuset.topology.cpuset import decode_hook, encode_hook
+from isolcpuset.topology.model import Topology
+
+VERSION = 1
+_HINT = "`isolcpuset topology --json` prints a valid topology"
+_PAGE_SIZE = re.compile(r"[1-9][0-9]{0,17}(Ki|Mi|Gi|Ti|k|M|G|T)?")
+
+
+def to_document(topology: Topology) -> dict[str, Any]:
+    fields = _plain(msgspec.to_builtins(topology, enc_hook=encode_hook))
+    return {"version": VERSION} | {key: value for key, value in fields.items() if value != ""}
+
+
+def from_document(document: object) -> Topology:
+    if not isinstance(document, dict):
+        raise InputError("a topology is an object with `version` and `cpus`", hint=_HINT)
+    if "version" not in document:
+        raise InputError("`version` is missing", hint=_HINT)
+    if type(version := document["version"]) is not int or version != VERSION:
+        raise InputError(
+            f"version {version!r:.40} is not supported",
+            hint=f"this release reads version {VERSION}",
+        )
+    try:
+        topology = msgspec.convert(document, Topology, dec_hook=decode_hook)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise InputError(str(error).replace("`$.", "`"), hint=_HINT) from error
+    _check_cpus(topology)
+    _check_memory(topology)
+    _check_devices(topology)
+    return topology
+
+
+def load(path: Path | str) -> Topology:
+    """Read a topology file, in JSON or YAML. `-` is standard input."""
+    text = read_text(path, limit=16 << 20)
+    try:
+        return from_document(parse_document(text))
+    except InputError as error:
+        raise error.within(str(path)) from error
+
+
+def _plain(value: Any) -> Any:
+    """One spelling for equal values: lists for tuples, and 100 for 100.0."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _check_cpus(topology: Topology) -> None:
+    if not topology.cpus:
+        raise InputError("cpus: the list is empty", hint=_HINT)
+    _unique("cpus", (cpu.id for cpu in topology.cpus))
+    _counts("cpus", (n for cpu in topology.cpus for n in (cpu.core, cpu.numa)))
+    if absent := topology.isolated - topology.online():
+        raise InputError(f"isolated: CPUs {absent} are not in `cpus`", hint="list only online CPUs")
+
+
+def _check_memory(topology: Topology) -> None:
+    _unique("numaNodes", (node.id for node in topology.numa_nodes))
+    _counts("numaNodes", (n for node in topology.numa_nodes for n in (node.id, node.memory_gib)))
+    _unique("hugepages", (f"{pool.size} on node {pool.numa}" for pool in topology.hugepages))
+    _counts("hugepages", (n for pool in topology.hugepages for n in (pool.numa, pool.count)))
+    for pool in topology.hugepages:
+        if not _PAGE_SIZE.fullmatch(pool.size):
+            raise InputError(
+                f"hugepages: {pool.size[:40]!r} is not a page size", hint="write 2Mi or 1Gi"
+            )
+
+
+def _check_devices(topology: Topology) -> None:
+    _addresses("pci", [device.address for device in topology.pci])
+    _addresses("gpus", [gpu.address for gpu in topology.gpus if gpu.address is not None])
+    _addresses("nics", [address for nic in topology.nics for address in (nic.address, *nic.vfs)])
+    for device in topology.pci:
+        _addresses(f"pci: bridges of {device.address}", device.bridges)
+    _rates("pci", (device.gbps for device in topology.pci))
+    _rates("nics", (nic.gbps for nic in topology.nics))
+    _unique("nics", (nic.name for nic in topology.nics if nic.name))
+    _unique("gpus", (f"index {gpu.index}" for gpu in topology.gpus))
+    _unique("gpus", (gpu.uuid for gpu in topology.gpus if gpu.uuid))
+    _counts("gpus", (n for gpu in topology.gpus for n in (gpu.index, gpu.minor)))
+    _unique("nvlinks", (tuple(sorted(link.gpus)) for link in topology.nvlinks))
+    _counts("nvlinks", (link.links for link in topology.nvlinks))
+    indexes = {gpu.index for gpu in topology.gpus}
+    for link in topology.nvlinks:
+        if len(indexes.intersection(link.gpus)) != 2:
+            raise InputError(
+                f"nvlinks: {list(link.gpus)} is not a pair of GPUs",
+                hint="name two different indexes from `gpus`",
+            )
+
+
+def _unique(field: str, values: Iterable[Hashable]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise InputError(f"{field}: {value} is listed {count} times", hint="keep one")
+
+
+def _counts(field: str, values: Iterable[int | None]) -> None:
+    for value in values:
+        if value is not None and not 0 <= value < 1 << 31:
+            raise InputError(f"{field}: {value} is out of range", hint="leave out what is unknown")
+
+
+def _rates(field: str, values: Iterable[float | None]) -> None:
+    for value in values:
+        if value is not None and not (math.isfinite(value) and 0 <= value <= 1e6):
+            raise InputError(
+                f"{field}: {value} is not a rate in Gb/s", hint="leave out what is unknown"
+            )
+
+
+def _addresses(field: str, addresses: list[str] | tuple[str, ...]) -> None:
+    _unique(field, addresses)
+    for address in addresses:
+        if not ADDRESS.fullmatch(address):
+            raise InputError(
+                f"{field}: {address[:40]!r} is not a PCI address",
+                hint="write it as sysfs does, such as 0000:1a:00.0",
+            )
