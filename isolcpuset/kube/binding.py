@@ -1,0 +1,90 @@
+"""Write a Binding, and find out what became of it."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+
+import msgspec
+
+from isolcpuset.kube.backoff import Backoff
+from isolcpuset.kube.client import CALL_TIMEOUT, Client
+from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.watch import Identity
+
+log = logging.getLogger(__name__)
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str
+    deletion_timestamp: str | None = None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Pod(msgspec.Struct):
+    metadata: _Metadata
+    spec: _Spec
+
+
+async def bind(
+    client: Client,
+    pod: Identity,
+    node: str,
+    annotations: Mapping[str, str],
+    *,
+    wanted: Callable[[], bool],
+) -> KubeError | None:
+    """Returns the failure if the pod is certain to be unbound still, else None.
+
+    None means that the pod is bound, by anyone, or is going away: its watch will tell which.
+
+    A write whose answer was lost can land until the server's own timeout, so reading the pod as
+    unbound proves nothing before then. Meanwhile the same Binding is sent again for as long as it
+    is `wanted`; whichever copy wins, the result is the same.
+    """
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
+    body = {
+        "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
+        "target": {"kind": "Node", "name": node},
+    }
+    backoff = Backoff()
+    in_doubt_until = 0.0
+    failure = KubeError(f"node {node} changed before the Binding was sent")
+    while True:
+        if wanted():
+            try:
+                await client.post(f"{path}/binding", body)
+            except KubeError as error:
+                failure = error
+            else:
+                return None
+            if _may_have_landed(failure):
+                in_doubt_until = time.monotonic() + CALL_TIMEOUT
+                log.warning("pod %s: the outcome of its Binding is unknown: %s", pod, failure)
+        certain = time.monotonic() >= in_doubt_until
+        try:
+            if not await _awaits_binding(client, path, pod.uid):
+                return None
+            if certain:
+                return failure
+        except KubeError as error:
+            log.warning("pod %s: cannot read it back, will retry: %s", pod, error)
+        await asyncio.sleep(backoff.next())
+
+
+def _may_have_landed(failure: KubeError) -> bool:
+    return not isinstance(failure, ApiError) or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+async def _awaits_binding(client: Client, path: str, uid: str) -> bool:
+    try:
+        pod = await client.get(path, _Pod)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return False
+        raise
+    return pod.metadata.uid == uid and not (pod.spec.node_name or pod.metadata.deletion_timestamp)

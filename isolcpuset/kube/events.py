@@ -1,0 +1,121 @@
+"""Events on pods, written in the background so that no decision waits for one."""
+
+import asyncio
+import hashlib
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Literal
+
+from isolcpuset.kube.backoff import Backoff
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.tasks import race
+from isolcpuset.kube.watch import Identity
+
+log = logging.getLogger(__name__)
+
+WRITERS = 8
+FLUSH_SECONDS = 2.0
+MAX_MESSAGE = 1024
+MAX_NAME_STEM = 236  # with a dot and the digest, the 253 characters of an object's name
+
+
+@dataclass(frozen=True, slots=True)
+class _Event:
+    pod: Identity
+    type: Literal["Normal", "Warning"]
+    reason: str
+    message: str
+
+    @property
+    def name(self) -> str:
+        """Derived from the content, so that a restarted process finds its event already there."""
+        digest = hashlib.sha256(f"{self.pod.uid} {self.reason} {self.message}".encode())
+        return f"{self.pod.name[:MAX_NAME_STEM].rstrip('.-')}.{digest.hexdigest()[:16]}"
+
+
+class Recorder:
+    """Says each thing about a pod once. A newer message replaces one not yet sent."""
+
+    def __init__(self, client: Client, component: str, *, host: str = "") -> None:
+        self._client = client
+        self._source = {"component": component, "host": host}
+        self._said: dict[str, dict[str, str]] = {}  # by UID, then by reason
+        self._unsent: dict[tuple[str, str], _Event] = {}
+        self._keys: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+
+    def normal(self, pod: Identity, reason: str, message: str) -> None:
+        self._record(_Event(pod, "Normal", reason, message))
+
+    def warning(self, pod: Identity, reason: str, message: str) -> None:
+        self._record(_Event(pod, "Warning", reason, message))
+
+    def forget(self, uid: str) -> None:
+        """Drop the memory of what was said about a pod. Unsent events still go out."""
+        self._said.pop(uid, None)
+
+    async def run(self) -> None:
+        await race(*(self._write_forever() for _ in range(WRITERS)))
+
+    async def flush(self) -> None:
+        """Give unsent events a moment to go out, while `run` is still running."""
+        with suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._keys.join(), FLUSH_SECONDS)
+
+    def _record(self, event: _Event) -> None:
+        said = self._said.setdefault(event.pod.uid, {})
+        if said.get(event.reason) == event.message:
+            return
+        said[event.reason] = event.message
+        level = logging.INFO if event.type == "Normal" else logging.WARNING
+        log.log(level, "pod %s: %s: %s", event.pod, event.reason, event.message[:MAX_MESSAGE])
+        key = event.pod.uid, event.reason
+        if key not in self._unsent:
+            self._keys.put_nowait(key)
+        self._unsent[key] = event
+
+    async def _write_forever(self) -> None:
+        while True:
+            event = self._unsent.pop(await self._keys.get())
+            backoff = Backoff()
+            while True:
+                try:
+                    await self._write(event)
+                except KubeError as error:
+                    if error.transient:
+                        await asyncio.sleep(backoff.next())
+                        continue
+                    log.warning("pod %s: dropped a %s event: %s", event.pod, event.reason, error)
+                break
+            self._keys.task_done()
+
+    async def _write(self, event: _Event) -> None:
+        pod, name = event.pod, event.name
+        path = f"/api/v1/namespaces/{pod.namespace}/events"
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        body = {
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "namespace": pod.namespace,
+                "name": pod.name,
+                "uid": pod.uid,
+            },
+            "type": event.type,
+            "reason": event.reason,
+            "message": event.message[:MAX_MESSAGE],
+            "source": self._source,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        try:
+            await self._client.post(path, body)
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                raise
+            await self._client.patch(f"{path}/{name}", {"lastTimestamp": now})

@@ -1,0 +1,59 @@
+"""Ask for missing rights at start, rather than meet them one by one at work."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from isolcpuset.errors import Error
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.errors import KubeError
+
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
+
+
+class Right(NamedTuple):
+    """A verb on a resource, such as `pods/binding`, in every namespace."""
+
+    verb: str
+    resource: str
+    group: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.verb} {self.resource}"
+
+
+class _Verdict(msgspec.Struct):
+    allowed: bool
+
+
+class _Review(msgspec.Struct):
+    status: _Verdict
+
+
+async def require(client: Client, rights: Sequence[Right]) -> None:
+    verdicts = await asyncio.gather(*(_allowed(client, right) for right in rights))
+    if missing := [str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok]:
+        raise Error(
+            f"{client.server} does not let this user {', '.join(missing)}",
+            hint="grant those rights with a ClusterRole and a ClusterRoleBinding",
+        )
+
+
+async def _allowed(client: Client, right: Right) -> bool:
+    resource, _, subresource = right.resource.partition("/")
+    attributes = {
+        "verb": right.verb,
+        "group": right.group,
+        "resource": resource,
+        "subresource": subresource,
+    }
+    answer = await client.post(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
+    try:
+        return msgspec.json.decode(answer, type=_Review).status.allowed
+    except msgspec.DecodeError as error:
+        raise KubeError(
+            f"{client.server} gave no access review: {error}",
+            hint="check that this is a Kubernetes API server",
+        ) from error
