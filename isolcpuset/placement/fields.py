@@ -1,0 +1,133 @@
+"""Values as people write them, each knowing its path so that an error can name it."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from isolcpuset.errors import InputError
+from isolcpuset.placement.quantity import parse_quantity
+
+_FLAGS = {
+    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
+}
+_RATE = re.compile(
+    r"(\d{1,15}\.?\d{0,15}|\.\d{1,15}) *(?:([kmgt]?)(bps|b/s|bits?(?:/s)?|b)?)",
+    re.ASCII | re.IGNORECASE,
+)
+_RATE_HINT = "write bits per second, as 15G, 15 Gbps or 500M; a bare number is Gb/s"
+_BITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A value of a parsed document. None is an absent one, and reads as the default."""
+
+    value: object
+    path: str = ""
+
+    def error(self, problem: str, *, hint: str) -> InputError:
+        return InputError(f"{self.path}: {problem}" if self.path else problem, hint=hint)
+
+    def expected(self, what: str, *, hint: str) -> InputError:
+        shapes = {dict: "a mapping", list: "a list", type(None): "nothing"}
+        found = shapes.get(type(self.value)) or repr(str(self.value)[:40])
+        return self.error(f"expected {what}, found {found}", hint=hint)
+
+    def entries(self, *, hint: str) -> list[tuple[Field, Field]]:
+        """Each key of a mapping with its value."""
+        if self.value is None:
+            return []
+        if not isinstance(self.value, dict):
+            raise self.expected("a mapping", hint=hint)
+        return [(self._child(key, key), self._child(key, item)) for key, item in self.value.items()]
+
+    def record(self, *keys: str) -> dict[str, Field]:
+        """The value of each of `keys`, in a mapping that may have no other."""
+        found: dict[str, Field] = {}
+        for key, item in self.entries(hint=f"its keys are {', '.join(keys)}"):
+            name = _spelled(str(key.value), keys)
+            if name is None:
+                raise key.error("unknown key", hint=_nearest(str(key.value), keys))
+            if name in found:
+                raise key.error(f"{name} is given twice", hint="keep one")
+            found[name] = item
+        return {key: found.get(key) or self._child(key, None) for key in keys}
+
+    def items(self, *, limit: int, hint: str) -> list[Field]:
+        if self.value is None:
+            return []
+        if not isinstance(self.value, list):
+            raise self.expected("a list", hint=hint)
+        if len(self.value) > limit:
+            raise self.error(f"has {len(self.value)} entries", hint=f"the limit is {limit}")
+        return [Field(item, f"{self.path}[{index}]") for index, item in enumerate(self.value)]
+
+    def text(self) -> str | None:
+        if isinstance(self.value, dict | list):
+            raise self.expected("a single value", hint="remove the brackets or the nesting")
+        return None if self.value is None else str(self.value).strip()
+
+    def count(self, *, limit: int) -> int:
+        match = re.fullmatch(r"\+?([0-9]{1,9})(\.0*)?", "0" if self.value is None else self._word())
+        if not match or int(match[1]) > limit:
+            raise self.expected(f"a whole number from 0 to {limit}", hint="write a count, as 2")
+        return int(match[1])
+
+    def flag(self) -> bool:
+        flag = False if self.value is None else _FLAGS.get(self._word().lower())
+        if flag is None:
+            raise self.expected("true or false", hint="write true or false")
+        return flag
+
+    def choice(self, options: Sequence[str]) -> str:
+        """One of `options`, of which the first is the default."""
+        option = options[0] if self.value is None else _spelled(self._word(), options)
+        if option is None:
+            raise self.expected(" or ".join(options), hint=_nearest(self._word(), options))
+        return option
+
+    def bits_per_second(self) -> int:
+        match = _RATE.fullmatch("0" if self.value is None else self._word())
+        if not match:
+            raise self.expected("a rate", hint=_RATE_HINT)
+        digits, prefix, unit = match.groups("")
+        if unit.startswith("B") and not unit.lower().startswith("bit"):
+            raise self.error(f"{match[0]!r} is ambiguous: bytes or bits?", hint=_RATE_HINT)
+        return round(Fraction(digits) * _BITS[prefix.lower() if prefix or unit else "g"])
+
+    def size(self) -> int:
+        """Bytes, from a quantity in any letter case, with or without a final B."""
+        text = re.sub(
+            r"(?i) *([kmgt])ib?$", lambda unit: f"{unit[1].upper()}i", self._word(), flags=re.ASCII
+        )
+        try:
+            return parse_quantity(text)
+        except InputError as error:
+            raise self.expected("a size", hint="write it as 2Mi or 4Gi") from error
+
+    def _word(self) -> str:
+        return self.text() or ""
+
+    def _child(self, key: object, value: object) -> Field:
+        name = str(key)[:40]
+        return Field(value, f"{self.path}.{name}" if self.path else name)
+
+
+def _fold(word: str) -> str:
+    return re.sub(r"[-_ ]", "", word).lower()
+
+
+def _spelled(word: str, options: Collection[str]) -> str | None:
+    return next((option for option in options if _fold(option) == _fold(word)), None)
+
+
+def _nearest(word: str, options: Collection[str]) -> str:
+    folded = {_fold(option): option for option in options}
+    if close := difflib.get_close_matches(_fold(word[:40]), folded, n=1):
+        return f"did you mean {folded[close[0]]}?"
+    return f"choose from {', '.join(options)}"

@@ -1,0 +1,18 @@
+"""A node, as far as placement cares."""
+
+from msgspec import Struct
+
+from isolcpuset.placement.selectors import Taint
+from isolcpuset.placement.shape import Shape
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    shape: Shape | None = None  # None without our labels, or with broken ones
+    gpu_uuids: dict[int, str] = {}  # by index
+    problem: str | None = None  # what could not be read
+    labels: dict[str, str] = {}
+    ready: bool = True
+    cordoned: bool = False
+    taints: tuple[Taint, ...] = ()
+    allocatable: dict[str, int] = {}  # `cpu` is in millicores

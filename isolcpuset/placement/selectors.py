@@ -1,0 +1,90 @@
+"""Taints, tolerations and selectors, with Kubernetes' fields and meanings."""
+
+import re
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
+
+
+class _Record(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Taint(_Record, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = "NoSchedule"
+
+
+class Toleration(_Record, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        if self.operator in ("", "Equal"):
+            return self.value == taint.value
+        return self.operator == "Exists"
+
+
+class Requirement(_Record, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        value = labels.get(self.key)
+        match self.operator, self.values:
+            case "In", _:
+                return value in self.values
+            case "NotIn", _:
+                return value not in self.values
+            case "Exists", _:
+                return value is not None
+            case "DoesNotExist", _:
+                return value is None
+            case "Gt" | "Lt", [bound] if (
+                value and _INTEGER.fullmatch(value) and _INTEGER.fullmatch(bound)
+            ):
+                return int(value) > int(bound) if self.operator == "Gt" else int(value) < int(bound)
+        return False
+
+
+class NodeSelectorTerm(_Record, frozen=True):
+    match_expressions: tuple[Requirement, ...] = ()
+    match_fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        """An empty term matches no node."""
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(rule.matches(labels) for rule in self.match_expressions)
+            and all(rule.matches({"metadata.name": name}) for rule in self.match_fields)
+        )
+
+
+class LabelSelector(_Record, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            rule.matches(labels) for rule in self.match_expressions
+        )
+
+
+class PodAffinityTerm(_Record, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+    def may_select(self, namespace: str, labels: Mapping[str, str], *, home: str) -> bool:
+        """Namespaces' labels are not known here, so a namespace selector may select any."""
+        in_scope = self.namespace_selector is not None or namespace in (self.namespaces or (home,))
+        return in_scope and self.label_selector is not None and self.label_selector.matches(labels)
