@@ -69,6 +69,11 @@ def decode(labels: Mapping[str, str]) -> Topology:
     return with_identities(decode_shape(labels), decode_identities(labels))
 
 
+def as_lines(labels: Mapping[str, str]) -> str:
+    """One `key=value` a line, as NFD and `kubectl label` read them."""
+    return "\n".join(f"{key}={value}" for key, value in labels.items())
+
+
 def is_labelled(labels: Mapping[str, str]) -> bool:
     """Whether any label is ours, be the set whole or not."""
     return SEAL in labels or any(key.startswith(PREFIX) for key in labels)

@@ -120,3 +120,8 @@ class Topology(_Record, frozen=True):
         """The upstream port of each PCIe switch: below a root port, they alternate with its
         downstream ports."""
         return tuple(sorted({port for device in self.pci for port in device.bridges[1:-1:2]}))
+
+    def locality(self, device: PciDevice) -> int | None:
+        """A device's NUMA node. If it names none that exists, only a one-node machine can say."""
+        nodes = self.numa_ids()
+        return device.numa if device.numa in nodes else nodes[0] if len(nodes) == 1 else None

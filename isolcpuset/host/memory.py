@@ -1,0 +1,45 @@
+"""NUMA nodes, their memory and their hugepages."""
+
+import re
+from pathlib import Path
+
+from isolcpuset.host import sysfs
+from isolcpuset.host.cpus import NODES
+from isolcpuset.topology.model import Hugepages, NumaNode
+
+_KIB_PER_UNIT = {"Gi": 1 << 20, "Mi": 1 << 10, "Ki": 1}
+
+
+def read_numa_nodes(root: Path) -> tuple[NumaNode, ...]:
+    """A kernel without CONFIG_NUMA has no node folders, and calls the whole machine node 0."""
+    return tuple(
+        NumaNode(node, _memory_gib(root / NODES / f"node{node}/meminfo"))
+        for node in sysfs.numbered(root / NODES, "node")
+    ) or (NumaNode(0, _memory_gib(root / "proc/meminfo")),)
+
+
+def read_hugepages(root: Path) -> tuple[Hugepages, ...]:
+    folders = {
+        node: root / NODES / f"node{node}/hugepages"
+        for node in sysfs.numbered(root / NODES, "node")
+    } or {0: root / "sys/kernel/mm/hugepages"}
+    pools = []
+    for node, folder in folders.items():
+        names = (re.fullmatch(r"hugepages-([1-9][0-9]*)kB", name) for name in sysfs.entries(folder))
+        for kib in sorted(int(name[1]) for name in names if name):
+            pool = folder / f"hugepages-{kib}kB"
+            # nr_hugepages includes overcommitted pages, which come and go with their users.
+            total = sysfs.read_number(pool / "nr_hugepages") or 0
+            surplus = sysfs.read_number(pool / "surplus_hugepages") or 0
+            if total > surplus:
+                pools.append(Hugepages(node, _quantity(kib), total - surplus))
+    return tuple(pools)
+
+
+def _memory_gib(meminfo: Path) -> int | None:
+    match = re.search(r"MemTotal:\s*([0-9]{1,15}) kB", sysfs.read(meminfo) or "")
+    return -(-int(match[1]) // _KIB_PER_UNIT["Gi"]) if match else None
+
+
+def _quantity(kib: int) -> str:
+    return next(f"{kib // size}{unit}" for unit, size in _KIB_PER_UNIT.items() if kib % size == 0)
