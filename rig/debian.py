@@ -15,7 +15,7 @@ PACKAGES = (
     *("pciutils", "busybox-static", "zstd", "rt-tests", "hwloc-nox", "irqbalance"),
     *("python3", "python3-venv", "python3-systemd", "python3-pyudev"),
     *("containerd", "runc", "containernetworking-plugins"),
-    *("tiny-initramfs", "linux-image-amd64", "linux-image-6.12-amd64"),
+    *("initramfs-tools", "linux-image-amd64", "linux-image-6.12-amd64"),
     *("librte-net-null23", "librte-net-ring23", "librte-mempool-ring23"),
     *("libjansson4", "libpcap0.8", "libelf1"),
 )

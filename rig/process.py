@@ -5,8 +5,11 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
+
+import psutil
 
 from isolcpuset.errors import Error
 
@@ -60,7 +63,7 @@ def run(*argv: object, hint: str = "", env: Mapping[str, str] | None = None) -> 
         try:
             output, errors = process.communicate()
         except BaseException:
-            process.terminate()  # not KILL: mmdebstrap has a tree of its own to remove
+            _terminate_tree(process.pid)
             process.communicate()
             raise
     if process.returncode:
@@ -91,6 +94,15 @@ def say(message: str) -> None:
 
 def tail(log: Path) -> str:
     return _last_lines(log.read_text(errors="replace")) if log.exists() else ""
+
+
+def _terminate_tree(pid: int) -> None:
+    """mmdebstrap removes its files on SIGTERM, but only once its children have ended."""
+    with suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        for process in [parent, *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess, psutil.AccessDenied):  # sudo relays it instead
+                process.terminate()
 
 
 def _last_lines(text: str) -> str:

@@ -1,9 +1,16 @@
 from pathlib import Path
 
 import pytest
+from _pytest.runner import runtestprotocol
 from hypothesis import HealthCheck, settings
 
 from rig.control_plane import ControlPlane
+from rig.guest import BOOT_ATTEMPTS, KINDS, GuestCrashed
+from rig.pool import GuestPool
+from rig.process import interrupt_on_sigterm
+
+POOL = pytest.StashKey[GuestPool]()
+FAILURES = pytest.StashKey[list[BaseException]]()
 
 settings.register_profile(
     "seeded",
@@ -29,3 +36,89 @@ def control_plane():
     """One etcd and kube-apiserver for the whole run. Tests remove what they create."""
     with ControlPlane() as plane:
         yield plane
+
+
+@pytest.fixture
+def guest(request, kind):
+    """A booted guest, shared with other tests: leave it as you found it.
+
+    `@pytest.mark.guest("v2", "v1", daemon=False)` names the kinds, and options of `Guest`.
+    """
+    return request.config.stash[POOL].guest(kind, **guest_options(request.node))
+
+
+@pytest.fixture
+def cluster(request, kind):
+    """The same guest as a node of the whole chain. Pods are deleted after each test."""
+    cluster = request.config.stash[POOL].cluster(kind, **guest_options(request.node))
+    yield cluster
+    if not crashed(request.node):
+        cluster.delete(*cluster.pod_names())
+
+
+def guest_options(item):
+    marker = item.get_closest_marker("guest")
+    return marker.kwargs if marker else {}
+
+
+def crashed(item):
+    return any(isinstance(error, GuestCrashed) for error in item.stash[FAILURES])
+
+
+def pytest_configure(config):
+    interrupt_on_sigterm()
+    config.stash[POOL] = GuestPool()
+    config.add_cleanup(config.stash[POOL].close)
+
+
+def pytest_generate_tests(metafunc):
+    if not {"guest", "cluster"} & set(metafunc.fixturenames):
+        return
+    if not any(mark.args[0] == "kind" for mark in metafunc.definition.iter_markers("parametrize")):
+        marker = metafunc.definition.get_closest_marker("guest")
+        metafunc.parametrize("kind", marker.args if marker and marker.args else ["v2"])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Mark tests by their fixtures, and order them so that each machine boots once."""
+
+    def machine(item):
+        if not {"guest", "cluster"} & set(item.fixturenames):
+            return (-1, "", False)
+        kind = list(KINDS).index(item.callspec.params["kind"])
+        options = [repr(option) for option in sorted(guest_options(item).items())]
+        return (kind, "".join(options), "cluster" in item.fixturenames)
+
+    for item in items:
+        if "control_plane" in item.fixturenames:
+            item.add_marker("apiserver")
+        if machine(item)[0] >= 0 and not item.get_closest_marker("guest"):
+            item.add_marker("guest")
+    items.sort(key=machine)
+
+
+def pytest_runtest_makereport(item, call):
+    if call.excinfo:
+        item.stash.setdefault(FAILURES, []).append(call.excinfo.value)
+
+
+def pytest_runtest_protocol(item, nextitem):
+    """Run a test again on a new guest, but only if a crash was all that went wrong."""
+    if not item.get_closest_marker("guest"):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for _ in range(BOOT_ATTEMPTS):
+        failures = item.stash[FAILURES] = []
+        reports = runtestprotocol(item, log=False, nextitem=nextitem)
+        if not crashed(item):
+            break
+        item.config.stash[POOL].close()
+        if not all(isinstance(error, GuestCrashed) for error in failures):
+            break
+        warning = pytest.PytestWarning(f"{item.nodeid}: {failures[0]}")
+        item.config.issue_config_time_warning(warning, stacklevel=1)
+    for report in reports:
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True

@@ -1,0 +1,163 @@
+"""`python -m rig`: a guest that lasts across shell commands."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from isolcpuset.command import execute
+from isolcpuset.errors import Error
+from rig import CHECKOUT
+from rig.cache import cache_dir
+from rig.cluster import AGENT_UNIT, Cluster
+from rig.control_plane import ControlPlane
+from rig.guest import ISOLCPUS, KINDS, Guest
+from rig.preflight import check_host
+from rig.process import interrupt_on_sigterm, say, tail, wait_for
+from rig.shell import Shell
+from rig.tools import tool
+
+
+@click.group("python -m rig")
+def cli() -> None:
+    """Keep a disposable guest, and run scripts in it.
+
+    \b
+    Example:
+      python -m rig up && python -m rig run 'isolcpuset status' && python -m rig down
+    """
+
+
+@cli.command()
+@click.option("--kind", type=click.Choice(list(KINDS)), default="v2", show_default=True)
+@click.option("--cluster", is_flag=True, help="Add control plane, kubelet, agent and binder.")
+@click.option("--daemon/--no-daemon", default=True, help="Start the daemon at boot.")
+@click.option("--isolcpus", default=ISOLCPUS, show_default=True, help="Empty for none.")
+@click.option("--kernel-arg", "kernel_args", multiple=True, help="May be repeated.")
+@click.option("--foreground", is_flag=True, help="Stay until interrupted.")
+def up(
+    kind: str,
+    cluster: bool,
+    daemon: bool,
+    isolcpus: str,
+    kernel_args: tuple[str, ...],
+    foreground: bool,
+) -> None:
+    """Boot a guest, and leave it running."""
+    check_host()
+    if _keeper():
+        raise Error("a guest is already up", hint="stop it with `python -m rig down`")
+    if not foreground:
+        _detach()
+        return
+    interrupt_on_sigterm()
+    with ExitStack() as stack:
+        plane = stack.enter_context(ControlPlane()) if cluster else None
+        port = plane.port if plane else None
+        guest = stack.enter_context(
+            Guest(kind, isolcpus=isolcpus, kernel_args=kernel_args, daemon=daemon, api_port=port)
+        )
+        if plane:
+            stack.enter_context(Cluster(plane, guest))
+            say(f"export KUBECONFIG={plane.kubeconfig} PATH={tool('kubectl').parent}:$PATH")
+        say(f"The {kind} guest is up; its console is {guest.folder}/console.log")
+        stack.callback(_record().unlink, missing_ok=True)
+        record = {"pid": os.getpid(), "started": _start_time(os.getpid()), "in": str(guest.folder)}
+        draft = _record().with_suffix(".new")
+        draft.write_text(json.dumps(record))
+        draft.replace(_record())
+        while True:
+            guest.check_alive()
+            time.sleep(2)
+
+
+@cli.command()
+@click.argument("script", default="-")
+@click.option("--timeout", default=300.0, show_default=True, help="Seconds.")
+def run(script: str, timeout: float) -> None:
+    """Run SCRIPT, or standard input, with bash as root in the guest."""
+    result = _shell().run(
+        sys.stdin.read() if script == "-" else script, timeout=timeout, check=False
+    )
+    click.echo(result.stdout, nl=False)
+    click.echo(result.stderr, nl=False, err=True)
+    sys.exit(result.status)
+
+
+@cli.command()
+@click.option("--restart/--no-restart", default=True, help="Restart the daemon and the agent.")
+def sync(restart: bool) -> None:
+    """Copy the checkout's code and units into the guest."""
+    shell = _shell()
+    shell.sync(restart=restart)
+    if restart:
+        shell.run(f"systemctl try-restart {AGENT_UNIT}", check=False)  # absent without --cluster
+
+
+@cli.command()
+def down() -> None:
+    """Stop the guest and all that came with it."""
+    if keeper := _keeper():
+        os.kill(keeper[0], signal.SIGTERM)
+        wait_for(lambda: _start_time(keeper[0]) is None, "the guest to stop", timeout=30)
+
+
+def _detach() -> None:
+    log = cache_dir() / "up.log"
+    with log.open("wb") as output:
+        keeper = subprocess.Popen(
+            [sys.executable, "-m", "rig", *sys.argv[1:], "--foreground"],
+            cwd=CHECKOUT,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    interrupt_on_sigterm()
+    say(f"Booting; progress is in {log}")
+    try:
+        wait_for(lambda: _keeper() or keeper.poll() is not None, "the guest", timeout=3600)
+    except BaseException:
+        keeper.terminate()
+        raise
+    if keeper.returncode is not None:
+        raise Error(f"the guest did not come up:\n{tail(log)}")
+    say(tail(log))
+
+
+def _record() -> Path:
+    return cache_dir() / "up.json"
+
+
+def _keeper() -> tuple[int, Path] | None:
+    """The process that holds the guest, and the guest's folder. Its start time rules out reuse."""
+    try:
+        record = json.loads(_record().read_text())
+    except FileNotFoundError:
+        return None
+    alive = _start_time(record["pid"]) == record["started"]
+    return (record["pid"], Path(record["in"])) if alive else None
+
+
+def _start_time(pid: int) -> int | None:
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+    return None if state == "Z" else int(fields[18])
+
+
+def _shell() -> Shell:
+    if keeper := _keeper():
+        return Shell(keeper[1])
+    raise Error("no guest is up", hint="boot one with `python -m rig up`")
+
+
+if __name__ == "__main__":
+    execute(cli)

@@ -1,0 +1,138 @@
+"""A disposable machine with a real kernel, on which cpusets and IRQs may be changed."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from isolcpuset.errors import InputError
+from isolcpuset.topology.cpuset import CpuSet
+from rig import qemu
+from rig.kernel import initrd, kernel_image
+from rig.overlay import WORKLOAD_ARCHIVE, overlay_archive
+from rig.process import Child, say, wait_for
+from rig.shell import GuestCrashed, Shell
+
+__all__ = ["ISOLCPUS", "KINDS", "KUBECONFIG", "NODE", "Guest", "GuestCrashed"]
+
+# Kernel series, and arguments.
+KINDS = {
+    "v2": ("6.12", ()),
+    "v2-6.1": ("6.1", ()),
+    "v1": ("6.1", ("systemd.unified_cgroup_hierarchy=0",)),
+}
+ISOLCPUS = "managed_irq,domain,2-3,6-7"
+NODE = "node1"
+KUBECONFIG = "/etc/kubernetes/kubeconfig"
+BOOT_ATTEMPTS = 3
+
+_KERNEL_ARGS = (
+    "console=ttyS0 quiet panic=-1 oops=panic hugepagesz=2M hugepages=64",
+    # These only save emulated time.
+    "mitigations=off nokaslr cryptomgr.notests no_timer_check init_on_alloc=0 audit=0 apparmor=0",
+    "udev.children_max=2",
+)
+_API_NIC = "/sys/bus/pci/devices/0000:43:00.0/virtio*/net/*"
+
+
+class Guest(Shell):
+    """Boots on entry, until systemd has started its units. Every change is discarded on exit.
+
+    `isolcpus` is the kernel argument's value, or empty for none. `api_port` is a loopback port
+    of the host, the only thing outside itself that the guest can reach.
+    """
+
+    def __init__(
+        self,
+        kind: str = "v2",
+        *,
+        isolcpus: str = ISOLCPUS,
+        kernel_args: Sequence[str] = (),
+        daemon: bool = True,
+        api_port: int | None = None,
+    ) -> None:
+        if kind not in KINDS:
+            raise InputError(f"no guest is of kind {kind!r}", hint=f"choose from {list(KINDS)}")
+        self.kind, self.daemon, self.api_port = kind, daemon, api_port
+        self._series, kind_args = KINDS[kind]
+        isolation = [f"isolcpus={isolcpus}"] if isolcpus else []
+        self._cmdline = " ".join([*_KERNEL_ARGS, *kind_args, *isolation, *kernel_args])
+        self.isolated = CpuSet.parse(",".join(p for p in isolcpus.split(",") if p[:1].isdigit()))
+        self._qemu: Child | None = None
+
+    def __enter__(self) -> Guest:
+        self.folder = Path(tempfile.mkdtemp(prefix="isolcpuset-guest-"))
+        try:
+            overlay = overlay_archive(daemon=self.daemon)
+            (self.folder / "initrd").write_bytes(initrd(self._series, overlay))
+            self._boot_with_retries()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._qemu:
+            self._qemu.kill()
+        shutil.rmtree(self.folder)
+
+    @property
+    def alive(self) -> bool:
+        return self._qemu is not None and self._qemu.alive
+
+    def check_alive(self) -> None:
+        if not self.alive:
+            raise self._crashed("QEMU ended")
+
+    def start_kubelet(self, kubeconfig: str | None = None, *, flags: Sequence[str] = ()) -> None:
+        """Start containerd and the kubelet. With no kubeconfig text it runs static pods only."""
+        # Granted CPUs come on top of requests.cpu, so only the jail is allocatable.
+        flags = [f"--system-reserved=cpu={len(self.isolated)}", *flags]
+        if kubeconfig:
+            self.put(KUBECONFIG, kubeconfig, mode=0o600)
+            flags.append(f"--kubeconfig={KUBECONFIG}")
+        self.run(
+            f"""
+            cat >/etc/kubernetes/kubelet.env
+            nic=$(basename {_API_NIC})
+            ip link set $nic up
+            ip address replace 10.0.2.15/24 dev $nic
+            ip route replace default via 10.0.2.2
+            systemctl start containerd
+            ctr -n k8s.io images import /{WORKLOAD_ARCHIVE} &
+            systemctl restart kubelet || {{ journalctl -o cat -n 20 -u kubelet; exit 1; }}
+            wait $!
+            """,
+            stdin=f"KUBELET_FLAGS={' '.join(flags)}\n".encode(),
+            timeout=600,
+        )
+
+    def _boot_with_retries(self) -> None:
+        # Multi-threaded emulation can panic a kernel that is patching its own code: "Oops: int3".
+        for _ in range(BOOT_ATTEMPTS - 1):
+            try:
+                return self._boot()
+            except GuestCrashed as crash:
+                say(f"Booting again: {crash}")
+        return self._boot()
+
+    def _boot(self) -> None:
+        if self._qemu:
+            self._qemu.kill()
+        port = self.folder / "shell"
+        port.unlink(missing_ok=True)
+        kernel = kernel_image(self._series)
+        argv = qemu.command(
+            self.folder, kernel=kernel, cmdline=self._cmdline, api_port=self.api_port
+        )
+        self._qemu = emulator = Child(*argv, log=self.folder / "qemu.log")
+
+        def listening() -> bool:
+            emulator.check()
+            return port.exists() and (self.folder / "console.log").exists()
+
+        wait_for(listening, "QEMU to start", timeout=60)
+        # QEMU holds this back until the guest opens the port.
+        self.run("systemctl is-system-running --wait", timeout=360, check=False)

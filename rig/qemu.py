@@ -1,0 +1,77 @@
+"""The emulated machine: 2 sockets of 2 cores of 2 threads, each with a PCIe tree of its own."""
+
+import shlex
+from pathlib import Path
+
+from rig.control_plane import GUEST_ADDRESS, GUEST_PORT
+from rig.image import dependencies_disk, system_disk, system_tree
+
+QEMU = "qemu-system-x86_64"
+CPUS = 8
+
+
+def command(folder: Path, *, kernel: Path, cmdline: str, api_port: int | None) -> list[str]:
+    """QEMU's command line. It reads `initrd` in `folder`, and adds `shell` and `console.log`."""
+    options = [
+        ("-machine", "q35"),
+        ("-accel", "tcg,thread=multi"),
+        # An Intel model is needed: with the default AMD vendor the guest sees no SMT siblings.
+        ("-cpu", "Nehalem"),
+        ("-smp", f"{CPUS},sockets=2,cores=2,threads=2"),
+        ("-m", "3G"),
+        ("-display", "none"),
+        ("-kernel", str(kernel)),
+        ("-initrd", str(folder / "initrd")),
+        ("-append", cmdline),
+        ("-serial", f"file:{folder}/console.log"),
+        ("-device", "virtio-rng-pci,bus=pcie.0"),
+        ("-device", "virtio-serial-pci,bus=pcie.0"),
+        ("-chardev", f"socket,id=shell,path={_escaped(folder)}/shell,server=on,wait=off"),
+        ("-device", "virtserialport,chardev=shell,name=rig.shell"),
+    ]
+    for name, disk in (("root", system_disk()), ("python", dependencies_disk())):
+        options += [
+            ("-drive", f"file={_escaped(disk)},format=raw,if=none,id={name},snapshot=on"),
+            ("-device", f"virtio-blk-pci,drive={name},bus=pcie.0"),
+        ]
+    options += _numa_node(0, _forward(api_port) if api_port else "") + _numa_node(1, "")
+    return [QEMU, "-nodefaults", "-no-reboot", *(word for option in options for word in option)]
+
+
+def _numa_node(n: int, forward: str) -> list[tuple[str, str]]:
+    """root port -> top switch -> {virtio NIC, leaf switch -> {e1000e NIC, SR-IOV NVMe}}"""
+    devices = [
+        f"pxb-pcie,id=host{n},bus=pcie.0,bus_nr={64 + 64 * n},numa_node={n}",
+        f"pcie-root-port,id=rp{n},bus=host{n},chassis={n + 1},slot=0,addr=0",
+    ]
+    for slot, switch, parent in ((1, f"top{n}", f"rp{n}"), (3, f"leaf{n}", f"top{n}b")):
+        devices.append(f"x3130-upstream,id={switch},bus={parent}")
+        devices += [
+            f"xio3130-downstream,id={switch}{port},bus={switch},addr={address},"
+            f"chassis={n + 1},slot={slot + address}"
+            for address, port in enumerate("ab")
+        ]
+    devices += [
+        f"virtio-net-pci,bus=top{n}a,netdev=net{n},romfile=,mac=52:54:00:00:0{n}:01",
+        f"e1000e,bus=leaf{n}a,netdev=spare{n},romfile=,mac=52:54:00:00:0{n}:02",
+        f"nvme-subsys,id=subsys{n}",
+        f"nvme,bus=leaf{n}b,serial=rig{n},subsys=subsys{n},sriov_max_vfs=4,sriov_vq_flexible=8,"
+        "sriov_vi_flexible=4,max_ioqpairs=16,msix_qsize=13",
+    ]
+    return [
+        ("-netdev", f"user,restrict=on,id=net{n}{forward}"),
+        ("-netdev", f"user,restrict=on,id=spare{n}"),
+        ("-object", f"memory-backend-ram,id=mem{n},size=1536M"),
+        ("-numa", f"node,nodeid={n},memdev=mem{n},cpus={4 * n}-{4 * n + 3}"),
+        *(("-device", device) for device in devices),
+    ]
+
+
+def _forward(port: int) -> str:
+    # The cmd: form opens a connection for each client; the tcp: form allows only one in all.
+    busybox = _escaped(shlex.quote(str(system_tree() / "usr/bin/busybox")))
+    return f",guestfwd=tcp:{GUEST_ADDRESS}:{GUEST_PORT}-cmd:{busybox} nc 127.0.0.1 {port}"
+
+
+def _escaped(value: object) -> str:
+    return str(value).replace(",", ",,")

@@ -1,0 +1,28 @@
+"""Pods that report what the kernel lets them do, for the demo and the tests."""
+
+import re
+
+from isolcpuset.topology.cpuset import CpuSet
+from rig.cluster import pod_manifest
+from rig.control_plane import Json
+
+_REPORT = "grep Cpus_allowed_list /proc/self/status"
+
+
+def joiner(name: str, request: object) -> Json:
+    """Logs its CPUs before and after joining, then `joined CPUS`, and stays."""
+    joined = f"echo after: $({_REPORT}); echo joined $ISOLCPUSET_CPUS; exec sleep infinity"
+    script = f"echo before: $({_REPORT}); exec isolcpuset run -- sh -c '{joined}'"
+    return pod_manifest(name, ["sh", "-c", script], request=request)
+
+
+def intruder(name: str, cpus: CpuSet) -> Json:
+    """Asks the kernel for `cpus` without a grant, and logs `taskset: status N` last."""
+    script = f"echo before: $({_REPORT}); taskset -c {cpus} true 2>&1; echo taskset: status $?"
+    return pod_manifest(name, ["sh", "-c", script])
+
+
+def allowed_cpus(log: str, moment: str) -> CpuSet:
+    """What one of these pods logged `before` or `after`; empty if it did not."""
+    match = re.search(rf"^{moment}: Cpus_allowed_list: (\S+)", log, re.MULTILINE)
+    return CpuSet.parse(match[1] if match else "")

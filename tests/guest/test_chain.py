@@ -1,0 +1,77 @@
+"""Discover, label, bind, isolate, prove: real pods on a real kubelet and kernel."""
+
+from isolcpuset.topology.cpuset import CpuSet
+from rig.cluster import pod_manifest
+from rig.workloads import allowed_cpus, intruder, joiner
+
+JAILED = CpuSet.parse("0-1,4-5")
+ONE_CORE = {"groups": [{"name": "main", "cpus": 2, "smt": True}]}
+ONE_CPU = {"groups": [{"name": "main", "cpus": 1}]}
+
+
+def granted(cluster, name):
+    return CpuSet.parse(cluster.wait_for_allocation(name)["groups"][0]["cpus"])
+
+
+def joined(cluster, name):
+    return allowed_cpus(cluster.wait_for_log(name, "joined "), "after")
+
+
+def test_the_node_carries_the_labels_of_its_hardware(cluster):
+    printed = dict(
+        line.split("=") for line in cluster.guest.run("isolcpuset labels").stdout.split()
+    )
+    assert printed
+    assert printed.items() <= cluster.node()["metadata"]["labels"].items()
+
+
+def test_only_the_jail_is_allocatable(cluster):
+    assert cluster.node()["status"]["allocatable"]["cpu"] == str(len(JAILED))
+
+
+def test_a_pod_has_its_cpu_to_itself_until_it_is_deleted(cluster):
+    cluster.create(joiner("holder", ONE_CPU))
+    cpu = granted(cluster, "holder")
+    cluster.create(intruder("intruder", cluster.guest.isolated))
+
+    log = cluster.wait_for_log("holder", "joined ")
+    assert allowed_cpus(log, "before") == JAILED
+    assert allowed_cpus(log, "after") == cpu
+    assert f"joined {cpu}\n" in log
+
+    probe = cluster.exec("holder", "grep Cpus_allowed_list /proc/self/status")
+    assert CpuSet.parse(probe.stdout.split()[1]) == JAILED
+    assert "Invalid argument" in cluster.wait_for_log("intruder", "taskset: status")
+    assert "Invalid argument" in cluster.guest.run(f"taskset -c {cpu} true", check=False).stderr
+
+    (grant,) = cluster.status()["grants"]
+    assert (grant["holder"], grant["cpus"]) == ("default/holder", str(cpu))
+    assert str(cpu | CpuSet.parse(grant["idle"])) in ("2-3", "6-7")
+    audit = cluster.guest.run("isolcpuset audit", check=False)
+    assert audit.status == 0, audit.output
+
+    cluster.delete("holder")
+    cluster.wait(lambda: cluster.status().get("free") == "2-3,6-7", "the CPUs", timeout=60)
+
+
+def test_a_waiting_pod_gets_the_core_that_another_gives_up(cluster):
+    for name in ("first", "second"):
+        cluster.create(joiner(name, ONE_CORE))
+    first, second = granted(cluster, "first"), granted(cluster, "second")
+    assert {str(first), str(second)} == {"2-3", "6-7"}
+
+    cluster.create(joiner("third", ONE_CORE))
+    assert "0/1 nodes are available" in cluster.wait_for_event("third", "FailedScheduling")
+    assert (joined(cluster, "first"), joined(cluster, "second")) == (first, second)
+
+    cluster.delete("first")
+    assert joined(cluster, "third") == first
+
+
+def test_a_pod_without_a_grant_does_not_start_its_command(cluster):
+    cluster.create(pod_manifest("ungranted", ["isolcpuset", "run", "--", "echo", "UNISOLATED"]))
+    cluster.wait_for_phase("ungranted", "Failed")
+    log = cluster.logs("ungranted")
+    assert "UNISOLATED" not in log
+    assert "error: " in log
+    assert "Traceback" not in log
