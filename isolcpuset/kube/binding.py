@@ -37,6 +37,7 @@ async def bind(
     annotations: Mapping[str, str],
     *,
     wanted: Callable[[], bool],
+    on_doubt: Callable[[KubeError], None],
 ) -> KubeError | None:
     """Returns the failure if the pod is certain to be unbound still, else None.
 
@@ -64,7 +65,7 @@ async def bind(
                 return None
             if _may_have_landed(failure):
                 in_doubt_until = time.monotonic() + CALL_TIMEOUT
-                log.warning("pod %s: the outcome of its Binding is unknown: %s", pod, failure)
+                on_doubt(failure)
         certain = time.monotonic() >= in_doubt_until
         try:
             if not await _awaits_binding(client, path, pod.uid):

@@ -3,6 +3,7 @@
 import os
 import ssl
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ def load_credentials(kubeconfig: Path | str | None) -> Credentials:
     if kubeconfig is not None and not os.path.isfile(os.path.expanduser(kubeconfig)):
         raise InputError(f"kubeconfig {kubeconfig}: no such file", hint=_HINT)
 
-    from kubernetes import client, config
+    client, config = import_module("kubernetes.client"), import_module("kubernetes.config")
 
     path = kubeconfig or os.environ.get("KUBECONFIG")
     in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ

@@ -186,7 +186,7 @@ def test_a_bad_kubeconfig_is_named(tmp_path, text):
 
 def bind(wanted=lambda: True):
     pod = Identity("u", "p", "default")
-    return lambda client: binding.bind(client, pod, "n1", {"k": "v"}, wanted=wanted)
+    return lambda client: binding.bind(client, pod, "n1", {"k": "v"}, wanted=wanted, on_doubt=print)
 
 
 def pod(node="", uid="u"):

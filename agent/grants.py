@@ -1,0 +1,111 @@
+"""What this node's pods were granted, in the daemon's terms."""
+
+from msgspec import Struct
+
+from isolcpuset.errors import InputError
+from isolcpuset.kube.events import Recorder
+from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
+from isolcpuset.manifests.meta import Metadata
+from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, GroupGrant, parse_allocation
+from isolcpuset.placement.quantity import parse_quantity
+from isolcpuset.rpc import daemon_pb2 as pb
+
+# All grants travel in one message, which gRPC limits to 4 MiB: no pod may crowd out the others.
+MAX_GRANT_BYTES = 16 << 10
+
+
+class _Spec(Struct, frozen=True, rename="camel"):
+    scheduler_name: str = ""
+
+
+class NodePod(Struct, frozen=True):
+    """No more of a pod than a grant needs, so that no other field can make it unreadable."""
+
+    metadata: Metadata
+    spec: _Spec
+
+
+class Grants:
+    """The grants of the pods in a watch, oldest first."""
+
+    def __init__(self, events: Recorder) -> None:
+        self._events = events
+        self._pods: dict[str, Identity] = {}
+        self._grants: dict[str, pb.PodGrant] = {}
+
+    def snapshot(self) -> list[pb.PodGrant]:
+        return list(self._grants.values())
+
+    def update(self, update: Update[NodePod]) -> None:
+        match update:
+            case Listed(items, unreadable):
+                present = {item.metadata.uid for item in items}
+                present.update(item.identity.uid for item in unreadable)
+                for uid in self._pods.keys() - present:
+                    self._remove(uid)
+                for item in sorted(items, key=lambda item: item.metadata.creation_timestamp or ""):
+                    self._set(item)
+            case Changed(item):
+                self._set(item)
+            case Deleted(identity):
+                self._remove(identity.uid)
+            case Unreadable():
+                pass  # it still exists, so it keeps what it holds
+
+    def report_refusal(self, uid: str, reason: str) -> None:
+        if pod := self._pods.get(uid):
+            self._events.warning(pod, "GrantRefused", f"the node's daemon refused: {reason}")
+
+    def _set(self, pod: NodePod) -> None:
+        meta = pod.metadata
+        # As in the binder's books, removing or garbling the annotation frees nothing.
+        if ALLOCATION_ANNOTATION not in meta.annotations:
+            return
+        identity = self._pods[meta.uid] = Identity(meta.uid, meta.name, meta.namespace)
+        try:
+            grant = to_grant(pod)
+        except InputError as error:
+            self._events.warning(identity, "InvalidAllocation", f"{ALLOCATION_ANNOTATION}: {error}")
+            return
+        if grant.groups:
+            self._grants[meta.uid] = grant
+        else:
+            self._grants.pop(meta.uid, None)
+
+    def _remove(self, uid: str) -> None:
+        self._pods.pop(uid, None)
+        self._grants.pop(uid, None)
+        self._events.forget(uid)
+
+
+def to_grant(pod: NodePod) -> pb.PodGrant:
+    meta = pod.metadata
+    if pod.spec.scheduler_name != SCHEDULER_NAME:
+        raise InputError(
+            f"ignored, because the pod was scheduled by {pod.spec.scheduler_name}",
+            hint=f"set schedulerName: {SCHEDULER_NAME}",
+        )
+    allocation = parse_allocation(meta.annotations[ALLOCATION_ANNOTATION])
+    hint = "only the binder writes this annotation; recreate the pod"
+    try:
+        groups = [_to_group(group) for group in allocation.groups]
+    except ValueError as error:  # protobuf's range checks
+        raise InputError(f"unusable allocation: {error}", hint=hint) from error
+    if helpers := allocation.helpers:
+        groups.append(pb.Group(name="helpers", cpus=str(helpers.cpus), idle=str(helpers.idle)))
+    grant = pb.PodGrant(uid=meta.uid, namespace=meta.namespace, name=meta.name, groups=groups)
+    if grant.ByteSize() > MAX_GRANT_BYTES:
+        raise InputError(f"the grant is larger than {MAX_GRANT_BYTES} bytes", hint=hint)
+    return grant
+
+
+def _to_group(group: GroupGrant) -> pb.Group:
+    return pb.Group(
+        name=group.name,
+        cpus=str(group.cpus),
+        idle=str(group.idle),
+        numa=group.numa,
+        devices=[address for nic in group.nics if (address := nic.vf or nic.address)],
+        hugepage_bytes=sum(map(parse_quantity, group.hugepages.values())),
+    )

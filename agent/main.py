@@ -1,0 +1,58 @@
+"""The `isolcpuset-agent` command."""
+
+import re
+from pathlib import Path
+
+import click
+
+from isolcpuset.command import execute, log_to_stderr
+from isolcpuset.errors import InputError
+from isolcpuset.rpc.paths import ADMIN_SOCKET
+
+_NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+
+
+@click.command("isolcpuset-agent")
+@click.option(
+    "--node",
+    metavar="NAME",
+    envvar="NODE_NAME",
+    show_envvar=True,
+    required=True,
+    help="This machine's Node.",
+)
+@click.option(
+    "--kubeconfig",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Default: $KUBECONFIG, else the pod's service account, else ~/.kube/config.",
+)
+@click.option(
+    "--socket",
+    type=click.Path(path_type=Path, readable=False),
+    default=ADMIN_SOCKET,
+    show_default=True,
+    help="The daemon's private socket.",
+)
+def command(node: str, kubeconfig: Path | None, socket: Path) -> None:
+    """Tell this node's daemon which CPUs the binder granted to each pod.
+
+    Waits for a daemon or an API server that is down. Runs until SIGTERM or Ctrl-C.
+
+    \b
+    Example:
+      isolcpuset-agent --node worker-1 --kubeconfig /etc/isolcpuset/kubeconfig
+    """
+    # An empty name would select the unbound pods, whose annotations nobody has vouched for.
+    if not _NODE_NAME.fullmatch(node):
+        raise InputError(f"{node!r} is not a Node name", hint="see `kubectl get nodes`")
+
+    from agent.relay import serve
+    from isolcpuset.kube.tasks import run_until_signal
+
+    log_to_stderr()
+    run_until_signal(serve(node, kubeconfig, socket))
+
+
+def main() -> None:
+    execute(command)

@@ -1,0 +1,81 @@
+"""Keep the daemon's grants equal to the allocations of this node's pods."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+from pathlib import Path
+
+from agent.grants import Grants, NodePod
+from isolcpuset.kube.backoff import Backoff
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.events import Recorder
+from isolcpuset.kube.tasks import race
+from isolcpuset.kube.watch import Watch
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.admin import AdminClient
+from isolcpuset.rpc.channel import DaemonError
+
+log = logging.getLogger(__name__)
+
+RETRY_REFUSED_SECONDS = 10.0
+
+
+async def serve(node: str, kubeconfig: Path | None, socket: Path) -> None:
+    """Relay grants until cancelled. Those in force then stay so."""
+    async with Client(kubeconfig) as client, AdminClient(socket) as daemon:
+        log.info("relaying the grants of node %s from %s to %s", node, client.server, socket)
+        await Relay(node, client, daemon).run()
+
+
+class Relay:
+    def __init__(self, node: str, client: Client, daemon: AdminClient) -> None:
+        # A Terminating pod still runs, and stays. One that finishes leaves as a deletion.
+        fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
+        self._pods = Watch(client, "/api/v1/pods", NodePod, selector={"fieldSelector": fields})
+        self._daemon = daemon
+        self._events = Recorder(client, "isolcpuset-agent", host=node)
+        self._grants = Grants(self._events)
+        self._updated = asyncio.Event()
+
+    async def run(self) -> None:
+        await race(self._follow_pods(), self._push_forever(), self._events.run())
+
+    async def _follow_pods(self) -> None:
+        async with aclosing(self._pods.updates()) as updates:
+            async for update in updates:
+                self._grants.update(update)
+                self._updated.set()
+
+    async def _push_forever(self) -> None:
+        # The first update is the full list. Any less would take CPUs from running pods.
+        await self._updated.wait()
+        while True:
+            sent, refused = await self._push()
+            causes = [self._change_from(sent), self._daemon.disconnected()]
+            if refused:  # the obstacle may be on the node, where no watch sees it go
+                causes.append(asyncio.sleep(RETRY_REFUSED_SECONDS))
+            await race(*causes)
+
+    async def _push(self) -> tuple[list[pb.PodGrant], dict[str, str]]:
+        """Offer the latest grants until the daemon answers."""
+        backoff = Backoff(limit=1.0)
+        complaint = ""
+        while True:
+            grants = self._grants.snapshot()
+            try:
+                refused = await self._daemon.set_grants(grants)
+            except DaemonError as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("will retry: %s", complaint)
+                await asyncio.sleep(backoff.next())
+                continue
+            log.info("the daemon took %d of %d grants", len(grants) - len(refused), len(grants))
+            for uid, reason in refused.items():
+                self._grants.report_refusal(uid, reason)
+            return grants, refused
+
+    async def _change_from(self, sent: list[pb.PodGrant]) -> None:
+        while self._grants.snapshot() == sent:
+            self._updated.clear()
+            await self._updated.wait()
