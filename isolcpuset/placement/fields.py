@@ -20,6 +20,7 @@ _RATE = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _RATE_HINT = "write bits per second, as 15G, 15 Gbps or 500M; a bare number is Gb/s"
+_MAX_RATE = 10**14
 _BITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
@@ -35,7 +36,7 @@ class Field:
 
     def expected(self, what: str, *, hint: str) -> InputError:
         shapes = {dict: "a mapping", list: "a list", type(None): "nothing"}
-        found = shapes.get(type(self.value)) or repr(str(self.value)[:40])
+        found = shapes.get(type(self.value)) or repr(_plain(self.value)[:40])
         return self.error(f"expected {what}, found {found}", hint=hint)
 
     def entries(self, *, hint: str) -> list[tuple[Field, Field]]:
@@ -50,9 +51,9 @@ class Field:
         """The value of each of `keys`, in a mapping that may have no other."""
         found: dict[str, Field] = {}
         for key, item in self.entries(hint=f"its keys are {', '.join(keys)}"):
-            name = _spelled(str(key.value), keys)
+            name = _spelled(key._word(), keys)
             if name is None:
-                raise key.error("unknown key", hint=_nearest(str(key.value), keys))
+                raise key.error("unknown key", hint=_nearest(key._word(), keys))
             if name in found:
                 raise key.error(f"{name} is given twice", hint="keep one")
             found[name] = item
@@ -70,7 +71,7 @@ class Field:
     def text(self) -> str | None:
         if isinstance(self.value, dict | list):
             raise self.expected("a single value", hint="remove the brackets or the nesting")
-        return None if self.value is None else str(self.value).strip()
+        return None if self.value is None else _plain(self.value)
 
     def count(self, *, limit: int) -> int:
         match = re.fullmatch(r"\+?([0-9]{1,9})(\.0*)?", "0" if self.value is None else self._word())
@@ -98,13 +99,14 @@ class Field:
         digits, prefix, unit = match.groups("")
         if unit.startswith("B") and not unit.lower().startswith("bit"):
             raise self.error(f"{match[0]!r} is ambiguous: bytes or bits?", hint=_RATE_HINT)
-        return round(Fraction(digits) * _BITS[prefix.lower() if prefix or unit else "g"])
+        bits = round(Fraction(digits) * _BITS[prefix.lower() if prefix or unit else "g"])
+        if bits > _MAX_RATE:
+            raise self.error(f"{bits / 10**9:.0f} Gb/s is beyond any NIC", hint=_RATE_HINT)
+        return bits
 
     def size(self) -> int:
-        """Bytes, from a quantity in any letter case, with or without a final B."""
-        text = re.sub(
-            r"(?i) *([kmgt])ib?$", lambda unit: f"{unit[1].upper()}i", self._word(), flags=re.ASCII
-        )
+        """Bytes, from a quantity whose binary suffix may have any letter case and a final B."""
+        text = re.sub(r"(?ai) ?([kmgt])ib?$", lambda unit: f"{unit[1].upper()}i", self._word())
         try:
             return parse_quantity(text)
         except InputError as error:
@@ -114,8 +116,15 @@ class Field:
         return self.text() or ""
 
     def _child(self, key: object, value: object) -> Field:
-        name = str(key)[:40]
+        name = _plain(key)[:40]
         return Field(value, f"{self.path}.{name}" if self.path else name)
+
+
+def _plain(value: object) -> str:
+    """A scalar as one line of text that is safe to quote in an event."""
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge number"  # which str() may refuse to spell
+    return "".join(c if c.isprintable() else "?" for c in " ".join(str(value).split()))
 
 
 def _fold(word: str) -> str:

@@ -16,9 +16,11 @@ REQUEST_ANNOTATION = "isolcpuset.io/request"
 MAX_BYTES = 64 << 10
 MAX_GROUPS = 64
 MAX_GPUS = 1024
+MAX_MODEL_LENGTH = 128
 MAX_NICS = 256  # over all groups
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_CPU_POLICIES = ("packed", "packed-l3", "spread-cores", "distributed")
 _EXAMPLE = "write, for example, groups: [{name: main, cpus: 2}]"
 
 
@@ -91,6 +93,8 @@ def parse_request(text: str) -> Request:
         raise fields["groups"].error("the request asks for nothing", hint=_EXAMPLE)
     if sum(len(group.nics) for group in groups) > MAX_NICS:
         raise fields["groups"].error("too many nics in all", hint=f"the limit is {MAX_NICS}")
+    if len(request.gpu_model or "") > MAX_MODEL_LENGTH:
+        raise fields["gpuModel"].expected("a model name", hint="write it as in the node's labels")
     if request.gpu_model and not request.gpus:
         raise fields["gpuModel"].error("no group asks for a GPU", hint="add gpus to a group")
     return request
@@ -101,7 +105,10 @@ def _group(item: Field, *, default_name: str) -> Group:
     name = fields["name"].text() or default_name
     if not _NAME.fullmatch(name):
         raise fields["name"].expected("a name", hint="use up to 63 letters, digits and -_.")
-    fields["cpuPolicy"].choice(["packed"])
+    if (policy := fields["cpuPolicy"].choice(_CPU_POLICIES)) != "packed":
+        raise fields["cpuPolicy"].error(
+            f"{policy} is not supported", hint="use packed, the default"
+        )
     nics = fields["nics"].items(limit=MAX_NICS, hint="write it as [{rx: 15G, tx: 50G}]")
     group = Group(
         name=name,

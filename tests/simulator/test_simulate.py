@@ -1,0 +1,101 @@
+import json
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from isolcpuset.cli.simulate import command
+from isolcpuset.errors import InputError
+from tests.placement.machines import node_document, pod_document
+
+TWO_CORES = "groups: [{name: a, cpus: 2}]"
+
+
+def run(*args):
+    return CliRunner().invoke(command, args, catch_exceptions=False, env={"COLUMNS": "200"})
+
+
+@pytest.fixture
+def simulate(tmp_path):
+    def simulate(pods, *args, nodes=None):
+        (tmp_path / "nodes").write_text(json.dumps(node_document()) if nodes is None else nodes)
+        (tmp_path / "pods").write_text(pods)
+        return run("--nodes", str(tmp_path / "nodes"), "--pods", str(tmp_path / "pods"), *args)
+
+    return simulate
+
+
+def test_the_built_in_example_places_some_and_explains_the_rest():
+    placements = json.loads(run("--json").stdout)["placements"]
+    assert [entry["node"] for entry in placements] == ["gpu-1", "gpu-1", "edge-1", None, None, None]
+    report = run().stdout
+    for words in ("CPUs 2-8 (idle 34-40)", "did you mean cpus?", "3 placed, 3 pending."):
+        assert words in report
+
+
+@pytest.mark.parametrize(
+    "dump",
+    [
+        yaml.safe_dump_all,
+        json.dumps,
+        lambda items: yaml.safe_dump({"kind": "List", "items": items}),
+        lambda items: json.dumps({"kind": "PodList", "items": [i | {"kind": None} for i in items]}),
+    ],
+    ids=["documents", "array", "List", "PodList"],
+)
+def test_running_pods_hold_and_the_rest_go_by_priority(simulate, dump):
+    held = '{"version": 1, "groups": [{"cpus": "0-1"}]}'
+    pods = [
+        pod_document("first", TWO_CORES),
+        pod_document("urgent", TWO_CORES, priority=10),
+        pod_document("done", TWO_CORES, phase="Failed", priority=20),
+        pod_document("running", allocation=held, nodeName="n"),
+    ]
+    result = simulate(dump(pods), "--json")
+    group = {"name": "a", "numa": [0], "cpus": "2-3", "idle": "6-7"}
+    reason = "0/1 nodes are available: 1 Insufficient isolated CPUs."
+    assert result.exit_code == 0
+    assert json.loads(result.stdout)["placements"] == [
+        {"pod": "default/urgent", "node": "n", "allocation": {"version": 1, "groups": [group]}},
+        {"pod": "default/first", "node": None, "reason": reason},
+    ]
+
+
+def test_a_copied_uid_does_not_double_book(simulate):
+    pods = [pod_document(name, TWO_CORES, meta={"uid": "same"}) for name in "abc"]
+    assert "2 placed, 1 pending." in simulate(json.dumps(pods)).stdout
+
+
+def test_text_from_files_stays_text(simulate):
+    result = simulate(json.dumps(pod_document("[red]x[/blue]:smile:\x1b[2J")))
+    assert r"[red]x[/blue]:smile:\x1b[2J" in result.stdout
+
+
+def test_what_is_not_used_is_reported(simulate):
+    objects = [{"kind": "Deployment"}, pod_document(allocation="{", nodeName="n")]
+    result = simulate(json.dumps(objects), "--json")
+    assert "skipped 1 of kind Deployment" in result.stderr
+    assert "running pod default/p: invalid isolcpuset.io/allocation" in result.stderr
+    assert json.loads(result.stdout) == {"placements": []}
+
+
+@pytest.mark.parametrize(
+    ("pods", "nodes", "words"),
+    [
+        ("", "", "holds no Node"),
+        (json.dumps(node_document()), None, "holds nodes and no Pod"),
+        ("just words", None, "pods: object 1 is not a Kubernetes object"),
+        ("kind: Pod", None, "metadata.name is missing"),
+        ("{kind: Pod, spec: {priority: high}}", None, "spec.priority"),
+        (json.dumps([pod_document()] * 2), None, "'default/p' appears 2 times"),
+    ],
+    ids=["empty", "swapped", "prose", "nameless", "mistyped", "repeated"],
+)
+def test_a_bad_file_is_refused(simulate, pods, nodes, words):
+    with pytest.raises(InputError, match=words):
+        simulate(pods, nodes=nodes)
+
+
+def test_one_file_alone_is_refused():
+    with pytest.raises(InputError, match="go together"):
+        run("--pods", "pods.yaml")
