@@ -20,10 +20,10 @@ def draw(topology: Topology) -> Tree:
             _count(len(sockets), "socket"),
             _count(len(topology.cores()), "core"),
             _count(len(topology.cpus), "CPU"),
-            _isolated(topology.isolated) or "none isolated",
         ),
         guide_style="dim",
     )
+    tree.add(_line(("Isolated CPUs (*)", "bold"), (str(topology.isolated) or "none", ISOLATED)))
     memory = {node.id: node.memory_gib for node in topology.numa_nodes}
     titles = _titles(topology)
     for node in (*topology.numa_ids(), None):
@@ -52,13 +52,10 @@ def _add_cpus(branch: Tree, cpus: Sequence[Cpu], isolated: CpuSet) -> None:
             if cpu.l3 == l3:
                 cores.setdefault(cpu.core, []).append(cpu.id)
         ids = CpuSet(cpu for threads in cores.values() for cpu in threads)
+        title = ("Cores" if l3 is None else f"L3 cache {l3}", "bold")
+        marked = (f"{len(ids & isolated)} isolated", ISOLATED) if ids & isolated else None
         group = branch.add(
-            _line(
-                ("Cores" if l3 is None else f"L3 cache {l3}", "bold"),
-                _count(len(cores), "core"),
-                f"CPUs {ids}",
-                _isolated(ids & isolated),
-            )
+            _line(title, _count(len(cores), "core"), _count(len(ids), "CPU"), marked)
         )
         group.add(Text(" ").join(_core(threads, isolated) for threads in cores.values()))
 
@@ -124,10 +121,6 @@ def _nic(nic: Nic, link: list[tuple[str, str]]) -> Tree:
 
 def _link(address: str, gbps: float | None) -> list[tuple[str, str]]:
     return [(address, "dim")] + ([(f"PCIe {gbps:g} Gb/s", "dim")] if gbps else [])
-
-
-def _isolated(cpus: CpuSet) -> tuple[str, str] | None:
-    return (f"isolated* {cpus}", ISOLATED) if cpus else None
 
 
 def _count(number: int, noun: str) -> str | None:

@@ -55,7 +55,7 @@ def parse_isolcpus(cmdline: str, possible: CpuSet) -> CpuSet:
             except InputError:
                 continue
             if cpus and max(cpus) <= last:
-                return cpus  # a later one must name the same CPUs, or is ignored
+                return cpus
     return CpuSet()
 
 
@@ -80,7 +80,7 @@ def read_model(root: Path) -> str | None:
     cpuinfo = sysfs.read(root / "proc/cpuinfo") or ""
     for field in ("model name", "cpu", "vendor_id"):
         if match := re.search(rf"^{field}[ \t]*:[ \t]*(\S.*)", cpuinfo, re.MULTILINE):
-            return " ".join(match[1].split())
+            return " ".join(match[1].removesuffix(", altivec supported").split())
     return None
 
 

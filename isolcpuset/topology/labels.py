@@ -54,7 +54,7 @@ def encode(topology: Topology) -> dict[str, str]:
         "ids": _pack(msgspec.to_builtins(identities)),
     }
     seal = [f"v{VERSION}"]
-    chunks = {}
+    chunks: dict[str, str] = {}
     for record, text in records.items():
         parts = [text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)]
         values = [f"x{part}x" for part in parts]

@@ -1,0 +1,153 @@
+import asyncio
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime, timedelta, timezone
+
+import pytest
+
+from isolcpuset.errors import Error
+from isolcpuset.kube.client import Client
+from isolcpuset.topology.labels import PREFIX, decode, encode
+from nfd_hooks.features import write_features
+from nfd_hooks.node import label_node
+from tests.sysfs_tree import CPUS, SysfsTree
+from tests.topology.machines import giant
+
+HOOK = [sys.executable, "-c", "from nfd_hooks.main import main; main()"]
+SOON = datetime(2031, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
+
+
+def hook(*args):
+    return subprocess.run([*HOOK, *args], capture_output=True, text=True, timeout=120)
+
+
+def parse(text):
+    return dict(line.split("=") for line in text.splitlines() if not line.startswith("#"))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return SysfsTree(tmp_path / "root").cpus("0-3")
+
+
+@pytest.fixture
+def features(tmp_path):
+    (tmp_path / "features.d").mkdir()
+    return tmp_path / "features.d" / "isolcpuset"
+
+
+def test_with_no_option_it_prints_labels(tree):
+    assert str(decode(parse(hook("--root", tree.root).stdout)).online()) == "0-3"
+
+
+def test_it_does_not_load_the_cluster_client_unasked():
+    probe = "import sys, nfd_hooks.main; sys.exit('isolcpuset.kube' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
+
+
+def test_f15_the_file_expires_and_nfd_can_read_it(tree, features):
+    assert hook("--root", tree.root, "--features-dir", features.parent).returncode == 0
+    expiry = datetime.strptime(
+        features.read_text().splitlines()[0], "# +expiry-time=%Y-%m-%dT%H:%M:%S%z"
+    )
+    assert timedelta(minutes=55) < expiry - datetime.now(timezone.utc) <= timedelta(hours=1)
+    assert features.stat().st_mode & 0o777 == 0o644
+    assert list(features.parent.iterdir()) == [features]
+
+
+def test_f15_a_reader_sees_the_old_set_or_the_new(features):
+    sets = [{f"{PREFIX}{n}": letter * 63 for n in range(300)} for letter in "ab"]
+
+    def rewrite():
+        for labels in sets * 50:
+            write_features(features.parent, labels, expiry=SOON)
+
+    write_features(features.parent, sets[0], expiry=SOON)
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(rewrite)
+        while not writer.done():
+            assert parse(features.read_text()) in sets
+            assert list(features.parent.glob("[!.]*")) == [features]
+        writer.result()
+
+
+def test_a_file_that_nfd_would_ignore_is_not_written(features):
+    with pytest.raises(Error, match="at most 65536"):
+        write_features(features.parent, {f"k{n}": "v" * 63 for n in range(1000)}, expiry=SOON)
+    assert not features.exists()
+
+
+def test_a_failed_write_leaves_no_draft(features):
+    features.mkdir()
+    with pytest.raises(Error, match="cannot write"):
+        write_features(features.parent, {}, expiry=SOON)
+    assert list(features.parent.iterdir()) == [features]
+
+
+def test_running_on_it_follows_changes_and_keeps_the_last_good_labels(tree, features, tmp_path):
+    def published():
+        return features.exists() and str(decode(parse(features.read_text())).online())
+
+    log = tmp_path / "log"
+    args = ["--root", tree.root, "--features-dir", features.parent, "--interval", "0.05"]
+    with log.open("w") as stderr, subprocess.Popen([*HOOK, *args], stderr=stderr) as process:
+        try:
+            wait_until(lambda: published() == "0-3")
+            shutil.rmtree(tree.root / CPUS)
+            wait_until(lambda: log.read_text().count("keeping the last good labels") > 1)
+            assert published() == "0-3"
+            tree.write(CPUS, online="0-2")
+            wait_until(lambda: published() == "0-2")
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--interval", "5"],
+        ["--interval", "nan", "--label-node", "n1"],
+        ["--kubeconfig", "absent"],
+        ["--label-node", ""],
+        ["--label-node", "n1", "--kubeconfig", "absent", "--interval", "5"],
+    ],
+)
+def test_bad_usage_exits_2_with_a_hint(tree, args):
+    result = hook("--root", tree.root, *args)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "hint:" in result.stderr
+
+
+@pytest.mark.apiserver
+def test_a_node_takes_the_largest_set_then_loses_only_our_stale_keys(control_plane, tree):
+    path = "/api/v1/nodes/hooked"
+    args = ["--root", tree.root, "--label-node", "hooked", "--kubeconfig", control_plane.kubeconfig]
+    absent = hook(*args)
+    assert absent.returncode == 1
+    assert "has no Node named 'hooked'" in absent.stderr
+
+    async def label_twice():
+        async with Client(control_plane.kubeconfig) as client:
+            return [await label_node(client, "hooked", encode(giant())) for _ in range(2)]
+
+    node = {"metadata": {"name": "hooked", "labels": {"rack": "7"}}}
+    control_plane.request("POST", "/api/v1/nodes", node)
+    try:
+        assert asyncio.run(label_twice()) == [True, False]
+        assert decode(control_plane.request("GET", path)["metadata"]["labels"]) == giant()
+        assert hook(*args).returncode == 0
+        labels = control_plane.request("GET", path)["metadata"]["labels"]
+        assert labels == {"rack": "7"} | parse(hook("--root", tree.root).stdout)
+    finally:
+        control_plane.request("DELETE", path)

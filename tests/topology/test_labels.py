@@ -1,0 +1,129 @@
+import base64
+import hashlib
+import json
+import re
+import zlib
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from isolcpuset.errors import InputError
+from isolcpuset.topology import columns
+from isolcpuset.topology.deflate import deflate
+from isolcpuset.topology.document import from_document
+from isolcpuset.topology.labels import PREFIX, SEAL, decode, decode_shape, encode, shape_key
+from isolcpuset.topology.model import Cpu, Gpu, Topology
+from tests.topology.machines import giant, topologies
+
+LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+ONE_CPU = {"version": 1, "cpus": [{"id": 0, "core": 0}]}
+STORED = json.loads(Path(__file__).with_name("labels-v1.json").read_text())
+
+
+def sealed(column, ids=b"{}"):
+    """Labels made as docs/labels.md says, by another encoder."""
+    shape = json.dumps({"summary": {}, "topology": column}).encode()
+    labels, seal = {}, "v1"
+    for record, data in (("shape", shape), ("ids", ids)):
+        text = base64.urlsafe_b64encode(zlib.compress(data)[2:-4]).decode().rstrip("=")
+        values = [f"x{part}x" for part in re.findall(".{1,61}", text)]
+        labels |= {f"{PREFIX}{record}.{n}": value for n, value in enumerate(values)}
+        seal += f".{len(values)}.{hashlib.sha256(''.join(values).encode()).hexdigest()[:24]}"
+    return labels | {SEAL: seal}
+
+
+@given(topologies())
+def test_labels_are_valid_and_decode_to_the_same_topology(topology):
+    labels = encode(topology)
+    for key, value in labels.items():
+        assert key.startswith(PREFIX)
+        assert LABEL.fullmatch(key.removeprefix(PREFIX))
+        assert LABEL.fullmatch(value)
+    assert decode(labels | {"kubernetes.io/os": "linux", f"{PREFIX}shape.999": "x"}) == topology
+
+
+@given(topologies(), st.data())
+def test_any_missing_or_altered_label_is_noticed(topology, data):
+    labels = encode(topology)
+    for key, value in labels.items():
+        with pytest.raises(InputError, match=f"{re.escape(key)} is missing"):
+            decode({other: labels[other] for other in labels if other != key})
+        at = data.draw(st.integers(0, len(value) - 1))
+        with pytest.raises(InputError):
+            decode(labels | {key: value[:at] + "01"[value[at] == "0"] + value[at + 1 :]})
+
+
+def test_version_1_is_written_and_read_byte_for_byte():
+    topology = from_document(STORED["topology"])
+    assert decode(STORED["labels"]) == topology
+    assert encode(topology) == STORED["labels"]
+
+
+def test_the_largest_machine_fits_in_16_kib():
+    labels = encode(giant())
+    assert len(json.dumps(labels)) <= 16 << 10
+    assert decode(labels) == giant()
+
+
+def test_nodes_of_the_same_hardware_share_a_shape():
+    first, second = encode(giant(1)), encode(giant(2))
+    assert shape_key(first) == shape_key(second)
+    assert decode_shape(first) is decode_shape(second)
+    assert decode(first).gpus != decode(second).gpus
+    assert shape_key(encode(replace(giant(1), hugepages=()))) != shape_key(first)
+
+
+@pytest.mark.parametrize(
+    ("model", "label"), [("TITAN X (Pascal)", "TITAN-X-Pascal"), ("Radeon 5/7 ", "Radeon-5-7")]
+)
+def test_f14_a_model_is_readable_as_a_label_and_exact_in_the_record(model, label):
+    labels = encode(Topology((Cpu(0, 0),), gpus=(Gpu(0, model=model),)))
+    assert labels[f"{PREFIX}gpu-model"] == label
+    assert decode(labels).gpus[0].model == model
+
+
+def test_fields_of_a_later_release_are_ignored():
+    labels = sealed(columns.pack([ONE_CPU | {"cxl": [{"gib": 1}]}]), b'{"guids":["a"]}')
+    assert decode(labels) == Topology((Cpu(0, 0),))
+
+
+def test_a_later_version_asks_for_an_upgrade():
+    with pytest.raises(InputError, match=r"version 2.*upgrade"):
+        decode({SEAL: "v2.whatever"})
+
+
+@pytest.mark.parametrize(
+    ("column", "ids", "cause"),
+    [
+        (["v", [" " * (32 << 20)]], b"{}", "expands to more than"),
+        (["n", [1 << 70]], b"{}", "shape"),
+        (["?"], b"{}", "unknown kind"),
+        (["v", [{"version": 1, "cpus": []}]], b"{}", "cpus: the list is empty"),
+        (["v", [ONE_CPU]], b'{"uuids":["one too many"]}', "ids"),
+        (["v", [ONE_CPU]], b"\xff", "ids"),
+    ],
+)
+def test_sealed_nonsense_is_refused(column, ids, cause):
+    with pytest.raises(InputError, match=cause):
+        decode(sealed(column, ids))
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers(-9, 9) | st.just(0.5) | st.sampled_from("naltv"),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("k"), inner),
+)
+
+
+@given(st.sampled_from("naltv"), st.lists(json_values, min_size=1, max_size=2))
+def test_a_random_column_is_an_input_error(kind, rest):
+    with pytest.raises(InputError):
+        decode(sealed([kind, *rest]))
+
+
+@given(st.lists(st.tuples(st.binary(max_size=40), st.integers(1, 400)), max_size=8))
+def test_zlib_inflates_what_we_deflate(runs):
+    data = b"".join(piece * count for piece, count in runs) * 2
+    assert zlib.decompress(deflate(data), -zlib.MAX_WBITS) == data
