@@ -27,6 +27,7 @@ MERGE_PATCH = "application/merge-patch+json"
 
 CALL_TIMEOUT = 65.0  # just past the server's own limit, so that its verdict comes first
 CONNECT_TIMEOUT = 30.0
+SILENCE_TIMEOUT = 150.0  # a watch gets a bookmark each minute, so a silent one has lost its peer
 CREDENTIALS_LIFETIME = 60.0  # client-go rereads a rotating token as often
 ATTEMPTS = 5
 
@@ -138,7 +139,9 @@ class Client:
                     server_hostname=credentials.server_name if secure else None,
                     proxy=credentials.proxy,
                     allow_redirects=False,
-                    timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=CONNECT_TIMEOUT),
+                    timeout=aiohttp.ClientTimeout(
+                        total=timeout, sock_connect=CONNECT_TIMEOUT, sock_read=SILENCE_TIMEOUT
+                    ),
                 ) as response:
                     if response.status < HTTPStatus.MULTIPLE_CHOICES:
                         yield response
