@@ -24,7 +24,7 @@ from rig.process import interrupt_on_sigterm
 from rig.workloads import allowed_cpus, intruder, joiner
 
 LABEL_PREFIX = "isolcpuset.feature.node.kubernetes.io/"
-REQUEST = "groups: [{name: uplink, cpus: 1}]"
+REQUEST = "groups: [{name: uplink, cpus: 1, nics: [{rx: 500M, tx: 500M}]}]"
 TOO_LARGE = "groups: [{name: uplink, cpus: 6}]"
 
 console = Console(highlight=False, markup=False)
@@ -93,7 +93,7 @@ def show_node(cluster: Cluster) -> None:
 
 
 def bind(cluster: Cluster) -> CpuSet:
-    with step("A pod asks for an exclusive CPU, and the binder places it"):
+    with step("A pod asks for an exclusive CPU beside a NIC, and the binder places it"):
         show("isolcpuset.io/request", REQUEST)
         cluster.create(joiner("radio", REQUEST))
         allocation = cluster.wait_for_allocation("radio")

@@ -32,7 +32,8 @@ _KERNEL_ARGS = (
     "console=ttyS0 quiet panic=-1 oops=panic hugepagesz=2M hugepages=64",
     # These only save emulated time.
     "mitigations=off nokaslr cryptomgr.notests no_timer_check init_on_alloc=0 audit=0 apparmor=0",
-    "udev.children_max=2",
+    "udev.children_max=2 selinux=0 i8042.nokbd i8042.noaux",
+    "modprobe.blacklist=ahci,iTCO_wdt,lpc_ich,i2c_i801,psmouse,pcspkr,evdev,button,qemu_fw_cfg",
 )
 _API_NIC = "/sys/bus/pci/devices/0000:43:00.0/virtio*/net/*"
 
@@ -97,7 +98,7 @@ class Guest(Shell):
             f"""
             cat >/etc/kubernetes/kubelet.env
             nic=$(basename {_API_NIC})
-            ip link set $nic up
+            for link in /sys/class/net/en*; do echo link set ${{link##*/}} up; done | ip -batch -
             ip address replace 10.0.2.15/24 dev $nic
             ip route replace default via 10.0.2.2
             systemctl start containerd
@@ -135,4 +136,4 @@ class Guest(Shell):
 
         wait_for(listening, "QEMU to start", timeout=60)
         # QEMU holds this back until the guest opens the port.
-        self.run("systemctl is-system-running --wait", timeout=360, check=False)
+        self.run("systemctl is-system-running --wait; udevadm settle", timeout=360, check=False)

@@ -59,8 +59,9 @@ def _numa_node(n: int, forward: str) -> list[tuple[str, str]]:
         "sriov_vi_flexible=4,max_ioqpairs=16,msix_qsize=13",
     ]
     return [
-        ("-netdev", f"user,restrict=on,id=net{n}{forward}"),
-        ("-netdev", f"user,restrict=on,id=spare{n}"),
+        # With IPv6, router advertisements would give every NIC a default route.
+        ("-netdev", f"user,restrict=on,ipv6=off,id=net{n}{forward}"),
+        ("-netdev", f"user,restrict=on,ipv6=off,id=spare{n}"),
         ("-object", f"memory-backend-ram,id=mem{n},size=1536M"),
         ("-numa", f"node,nodeid={n},memdev=mem{n},cpus={4 * n}-{4 * n + 3}"),
         *(("-device", device) for device in devices),
