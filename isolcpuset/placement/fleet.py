@@ -21,7 +21,11 @@ from isolcpuset.placement.allocation import Allocation
 from isolcpuset.placement.matcher import Misfit, match, with_uuids
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
+from isolcpuset.placement.reasons import OUT_OF_BUDGET
 from isolcpuset.placement.vacancy import Vacancy, vacancy_of
+
+SEARCH_STEPS = 100_000
+MIN_SEARCH_STEPS = 2_000
 
 
 class Placement(Struct, frozen=True):
@@ -86,7 +90,9 @@ class Fleet:
         shunned = set(self._shunned_domains(pod))
         causes: Counter[str] = Counter()
         for node in self._candidates(wants_gpus=pod.request.gpus > 0):
-            outcome = self._try(pod, node, shunned)
+            # Each search that runs out halves the next, so one pod cannot stall the others.
+            steps = max(SEARCH_STEPS >> causes[OUT_OF_BUDGET], MIN_SEARCH_STEPS)
+            outcome = self._try(pod, node, shunned, steps)
             if isinstance(outcome, Allocation):
                 return Placement(node.name, outcome)
             causes.update(outcome)
@@ -164,7 +170,7 @@ class Fleet:
                     yield term.topology_key, node.labels[term.topology_key]
 
     def _try(
-        self, pod: Pod, node: Node, shunned: set[tuple[str, str]]
+        self, pod: Pod, node: Node, shunned: set[tuple[str, str]], steps: int
     ) -> Allocation | Sequence[str]:
         books = self._books[node.name]
         if obstacle := filters.obstacle(pod, node):
@@ -176,7 +182,7 @@ class Fleet:
             return ["node(s) didn't satisfy existing pods anti-affinity rules"]
         if shortages := filters.shortages(pod, node, books.requested):
             return shortages
-        outcome = match(pod.request, vacancy)
+        outcome = match(pod.request, vacancy, steps)
         return (
             outcome.causes if isinstance(outcome, Misfit) else with_uuids(outcome, node.gpu_uuids)
         )

@@ -25,15 +25,13 @@ from isolcpuset.placement.supply import Budget, OutOfBudget, narrowest_first
 from isolcpuset.placement.vacancy import Vacancy
 from isolcpuset.topology.cpuset import CpuSet
 
-SEARCH_STEPS = 50_000
-
 
 class Misfit(Struct, frozen=True):
     causes: tuple[str, ...]
 
 
 @lru_cache(maxsize=16384)
-def match(request: Request, vacancy: Vacancy, steps: int = SEARCH_STEPS) -> Allocation | Misfit:
+def match(request: Request, vacancy: Vacancy, steps: int) -> Allocation | Misfit:
     """Nodes of equal shape and state share one answer, so it holds no UUIDs: see `with_uuids`."""
     search = Search(request, vacancy, Budget(steps))
     try:

@@ -74,7 +74,11 @@ def parse_request(text: str) -> Request:
     """Read the annotation. An InputError names the field at fault."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError("the request is too long", hint=f"the limit is {format_bytes(MAX_BYTES)}B")
-    fields = Field(parse_document(text)).record("groups", "helpers", "gpuModel")
+    try:
+        document = parse_document(text)
+    except LookupError as error:  # PyYAML's answer to a value that belies its tag, as `!!bool x`
+        raise InputError("a value does not suit its YAML tag", hint="remove the tag") from error
+    fields = Field(document).record("groups", "helpers", "gpuModel")
     groups: list[Group] = []
     for index, item in enumerate(fields["groups"].items(limit=MAX_GROUPS, hint=_EXAMPLE)):
         group = _group(item, default_name=f"group{index}")

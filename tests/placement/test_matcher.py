@@ -136,3 +136,10 @@ def test_eight_groups_fill_a_server_with_two_tiers_of_switches():
     for group in groups(fleet_of(n=server), json.dumps({"groups": wanted})):
         devices = [g["index"] for g in group["gpus"]] + [int(group["nics"][0]["name"][3:])]
         assert len({spots[device] for device in devices}) == 1
+
+
+def test_the_most_groups_allowed_are_placed_within_the_budget():
+    server = machine([16] * 4, nics=[nic(numa, vfs=7) for numa in range(4)] * 3)
+    wanted = [{"cpus": 1, "nics": [{"rx": 1 + n / 10}]} for n in range(64)]
+    granted = groups(fleet_of(n=server), json.dumps({"groups": wanted}))
+    assert len({group["cpus"] for group in granted}) == 64

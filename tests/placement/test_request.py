@@ -88,6 +88,7 @@ def test_a_bad_field_is_named(group, field, words):
         ("", "asks for nothing"),
         ("groups: [{name: a}]", "asks for nothing"),
         ("4", "a mapping"),
+        ("groups: !!bool x", "YAML"),
         ("groups: [{name: a, cpus: 1}, {name: a, cpus: 1}]", "used twice"),
         ("{groups: [{cpus: 1}], gpuModel: V100}", "no group asks for a GPU"),
         pytest.param(json.dumps({"groups": [{"cpus": 1}] * 65}), "limit is 64", id="groups"),
