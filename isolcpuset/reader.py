@@ -55,6 +55,8 @@ def parse_documents(text: str) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InputError(f"{line}{error.problem}", hint="correct the YAML or JSON there") from error
+    except (LookupError, AttributeError) as error:  # PyYAML's, for the likes of `!!bool maybe`
+        raise InputError("a value does not suit its tag", hint="remove the `!!` tag") from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(" ".join(str(error).split()), hint="write YAML or JSON") from error
 

@@ -56,6 +56,8 @@ def test_empty_documents_are_dropped_and_dates_stay_text():
         pytest.param("[" * 100_000, "nested deeper|nesting depth", id="deep"),
         pytest.param(BOMB, "aliases expand", id="bomb"),
         ("&a [*a]", "aliases expand"),
+        ("a: !!bool maybe", "tag"),
+        ("a: !!int ''", "tag"),
     ],
 )
 def test_bad_text(text, message):

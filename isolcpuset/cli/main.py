@@ -12,6 +12,7 @@ COMMANDS = (
     "binder",
     "daemon",
     "labels",
+    "reset",
     "run",
     "simulate",
     "status",

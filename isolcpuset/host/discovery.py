@@ -2,24 +2,13 @@
 
 from pathlib import Path
 
-import msgspec
-
-from isolcpuset.errors import InputError
-from isolcpuset.host import cpus
+from isolcpuset.host import cpus, node_file
 from isolcpuset.host.gpus import read_gpus
 from isolcpuset.host.memory import read_hugepages, read_numa_nodes
 from isolcpuset.host.nics import read_nics
 from isolcpuset.host.pci import read_pci
-from isolcpuset.topology.cpuset import CpuSet, decode_hook
+from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Topology
-
-NODE_FILE = "run/isolcpuset/node.json"
-
-
-class _NodeFile(msgspec.Struct, rename="camel"):
-    version: int
-    isolated: CpuSet = CpuSet()
-    host_reserve: CpuSet = CpuSet()
 
 
 def discover(root: Path = Path("/")) -> Topology:
@@ -41,19 +30,5 @@ def discover(root: Path = Path("/")) -> Topology:
 
 def _isolated_for_pods(root: Path) -> CpuSet:
     """The daemon's set less the host's reserve, or the kernel's where no daemon has spoken."""
-    path = root / NODE_FILE
-    hint = "restart the daemon, which writes this file"
-    try:
-        node = msgspec.json.decode(path.read_bytes(), type=_NodeFile, dec_hook=decode_hook)
-    except FileNotFoundError:
-        return cpus.kernel_isolated(root)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}", hint=hint) from error
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InputError(f"{path}: {error}", hint=hint) from error
-    if node.version != 1:
-        raise InputError(
-            f"{path}: version {node.version} is not supported",
-            hint="run the same release of isolcpuset as the daemon",
-        )
-    return node.isolated - node.host_reserve
+    node = node_file.read(root)
+    return node.isolated - node.host_reserve if node else cpus.kernel_isolated(root)

@@ -1,0 +1,43 @@
+"""`isolcpuset daemon`."""
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from isolcpuset.daemon import config as settings
+from isolcpuset.daemon import lifecycle, server
+from isolcpuset.daemon.layout import parse_isolated, resolve
+
+
+@click.command("daemon")
+@click.option("--isolated", metavar="LIST", help="The CPUs to isolate.  [default: isolcpus=]")
+@click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"The settings.  [default: {settings.DEFAULT_FILE}]",
+)
+@click.option("--dry-run", is_flag=True, help="Print the plan and change nothing.")
+def command(isolated: str | None, config_file: Path | None, dry_run: bool) -> None:
+    """Build the jail, and hand out isolated CPUs over a socket.
+
+    Stopping the daemon leaves workloads isolated; `isolcpuset reset` undoes its work.
+
+    \b
+    Example:
+      isolcpuset daemon --isolated 4-15 --dry-run
+    """
+    config = settings.load(config_file)
+    if isolated is not None:
+        config = replace(config, isolated=parse_isolated(isolated))
+    config.host_gid()
+    layout = resolve(config)
+    if not dry_run:
+        server.run(config, layout)
+        return
+    steps = list(lifecycle.preview(layout))
+    click.echo(f"isolated {layout.isolated}, jailed {layout.jailed}: {len(steps)} steps", err=True)
+    for step in steps:
+        click.echo(step)

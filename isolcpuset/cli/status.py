@@ -1,0 +1,75 @@
+"""`isolcpuset status`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from isolcpuset.command import json_option
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.client import Client
+
+
+@click.command("status")
+@click.option("--watch", is_flag=True, help="Go on, and print again after each change.")
+@json_option
+def command(watch: bool, as_json: bool) -> None:
+    """Show who holds which isolated CPUs.
+
+    Exits with 0 exactly when the daemon is serving, with the jail built.
+
+    \b
+    Example:
+      isolcpuset status --json
+    """
+    with Client() as daemon:
+        for status in daemon.watch() if watch else [daemon.status()]:
+            if as_json:
+                click.echo(json.dumps(_document(status), indent=None if watch else 2))
+            else:
+                click.echo("\n".join(_lines(status)))
+
+
+def _document(message: Any) -> dict[str, Any]:
+    """Unlike protobuf's own JSON, this keeps empty fields, and 64-bit numbers as numbers."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, str | int):
+            return value
+        return _document(value) if hasattr(value, "ListFields") else list(map(plain, value))
+
+    return {f.json_name: plain(getattr(message, f.name)) for f in message.DESCRIPTOR.fields}
+
+
+def _lines(status: pb.StatusReply) -> Iterator[str]:
+    """Plain columns: this also serves as a probe, which should not pay for importing rich."""
+    facts = {"Isolated": status.isolated, "Jailed": status.jailed}
+    if status.HasField("sweep"):  # a container is told less
+        sweep = status.sweep
+        facts["Free"] = status.free or "none"
+        if status.host_reserve:
+            facts["Host reserve"] = status.host_reserve
+        facts["Swept"] = (
+            f"{sweep.moved} moved, {sweep.unmovable} unmovable, {sweep.vanished} vanished"
+        )
+        facts["Repairs"] = str(status.repairs)
+    for name, value in (facts | {"Mode": status.mode}).items():
+        yield f"{click.style(name.ljust(13), bold=True)}{value}"
+
+    yield ""
+    rows = [(g.holder, g.cpus or "-", g.idle or "-", g.joined or "-") for g in status.grants]
+    if rows:
+        rows.insert(0, ("HOLDER", "CPUS", "IDLE", "JOINED"))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield from ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    else:
+        yield "No grants."
+    for label, colour, notes in (
+        ("intruder", "red", status.intruders),
+        ("warning", "yellow", status.warnings),
+        ("not in full", "yellow", status.missing),
+    ):
+        for note in notes:
+            printable = "".join(c if c.isprintable() else "?" for c in note)
+            yield f"{click.style(label, fg=colour)}: {printable}"

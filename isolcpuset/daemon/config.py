@@ -1,0 +1,69 @@
+"""The daemon's settings."""
+
+import difflib
+import grp
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from isolcpuset import reader
+from isolcpuset.errors import InputError
+from isolcpuset.topology.cpuset import CpuSet, decode_hook
+
+DEFAULT_FILE = Path("/etc/isolcpuset/config.yaml")
+
+
+class Config(msgspec.Struct, frozen=True, rename="camel"):
+    version: Annotated[int, msgspec.Meta(ge=1, le=1)] = 1
+    isolated: CpuSet | None = None  # None: the kernel's isolcpus
+    host_reserve: CpuSet = CpuSet()
+    host_group: str | int | None = None
+    lift_quota: bool = False
+    reconcile_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=3600)] = 2.0
+
+    def host_gid(self) -> int | None:
+        if not isinstance(self.host_group, str):
+            return self.host_group
+        if self.host_group.isdecimal():
+            return int(self.host_group)
+        try:
+            return grp.getgrnam(self.host_group).gr_gid
+        except (KeyError, ValueError):
+            raise InputError(
+                f"hostGroup: there is no group {self.host_group!r}",
+                hint="create it with groupadd, or give its number",
+            ) from None
+
+
+def load(path: Path | None) -> Config:
+    """Only the default file may be absent."""
+    if path is None and not DEFAULT_FILE.exists():
+        return Config()
+    path = path or DEFAULT_FILE
+    text = reader.read_text(path, limit=1 << 20)
+    try:
+        return parse(text)
+    except InputError as error:
+        raise error.within(str(path)) from error
+
+
+def parse(text: str) -> Config:
+    document = reader.parse_document(text)
+    if document is None:
+        return Config()
+    known = Config.__struct_encode_fields__
+    settings = f"the settings are {', '.join(known)}"
+    if not isinstance(document, dict):
+        raise InputError("expected one `key: value` a line", hint=settings)
+    for key in document:
+        if key not in known:
+            near = difflib.get_close_matches(str(key), known, n=1)
+            hint = f"did you mean {near[0]}?" if near else settings
+            raise InputError(f"unknown setting {key!r}", hint=hint)
+    given = {key: value for key, value in document.items() if value is not None}
+    try:
+        return msgspec.convert(given, Config, strict=False, dec_hook=decode_hook)
+    except msgspec.ValidationError as error:
+        problem, _, field = str(error).rpartition(" - at `$.")
+        raise InputError(f"{field.rstrip('`')}: {problem}") from error

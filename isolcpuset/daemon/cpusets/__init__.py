@@ -1,0 +1,1 @@
+"""One way to build the jail and the seats for each kind of kernel."""

@@ -1,0 +1,32 @@
+"""Choosing the way that this kernel allows."""
+
+from isolcpuset.daemon.cpusets import partitions
+from isolcpuset.daemon.cpusets.base import Cpusets
+from isolcpuset.daemon.cpusets.units import Units
+from isolcpuset.daemon.cpusets.v1 import V1
+from isolcpuset.daemon.layout import Layout
+from isolcpuset.errors import Error
+from isolcpuset.host import cgroups
+
+
+def probe(layout: Layout) -> Cpusets:
+    """Decide by a trial partition, which is a write."""
+    likely = expect()
+    if isinstance(likely, V1):
+        return likely
+    return partitions.Partitions() if partitions.work_here(layout) else Units()
+
+
+def expect() -> Cpusets:
+    """Decide by reading alone. Kernels 6.8 to 6.10 pass this and fail the trial."""
+    match cgroups.version():
+        case 1:
+            return V1()
+        case 2 if (cgroups.MOUNT / "cpuset.cpus.isolated").exists():
+            return partitions.Partitions()
+        case 2:
+            return Units()
+    raise Error(
+        f"no cpuset controller is mounted at {cgroups.MOUNT}",
+        hint="boot with cgroup v2 (systemd.unified_cgroup_hierarchy=1) on a kernel with cpusets",
+    )

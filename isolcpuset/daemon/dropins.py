@@ -1,0 +1,72 @@
+"""The unit drop-ins that keep the jail standing for units that start later."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from isolcpuset.daemon.layout import Layout
+from isolcpuset.daemon.steps import DropIns, Step
+from isolcpuset.errors import InputError
+from isolcpuset.host import sysfs, units
+from isolcpuset.rpc.paths import PRIVATE_DIR
+from isolcpuset.topology.cpuset import CpuSet
+
+NAME = "10-isolcpuset.conf"
+_HEADER = "# Written by the isolcpuset daemon; `isolcpuset reset` removes it.\n"
+_PENDING = PRIVATE_DIR / "reload-pending"
+
+IRQBALANCE = "irqbalance.service"
+_IRQBALANCE_DROP_IN = units.RUNTIME_UNITS / f"{IRQBALANCE}.d" / NAME
+_IRQBALANCE_BAN = _IRQBALANCE_DROP_IN.with_name("isolcpuset.env")
+_IRQBALANCE_SETTINGS = ("/etc/default/irqbalance", "/etc/sysconfig/irqbalance")
+
+
+def plan(layout: Layout, jailed: Mapping[str, str]) -> Iterator[Step]:
+    """`jailed` maps a unit name, or a prefix or type that systemd accepts, to its section."""
+    # AllowedCPUs= adds to earlier assignments unless an empty one comes first.
+    files: dict[Path, str | None] = {
+        units.RUNTIME_UNITS / f"{name}.d" / NAME: (
+            f"{_HEADER}[{section}]\nAllowedCPUs=\nAllowedCPUs={layout.jailed}\n"
+        )
+        for name, section in jailed.items()
+    }
+    # A file, because the unit's own EnvironmentFile= outranks any Environment=.
+    banned = layout.isolated | irqbalance_own_ban()
+    files[_IRQBALANCE_DROP_IN] = f"{_HEADER}[Service]\nEnvironmentFile=-{_IRQBALANCE_BAN}\n"
+    files[_IRQBALANCE_BAN] = (
+        f"{_HEADER}IRQBALANCE_BANNED_CPULIST={banned}\nIRQBALANCE_BANNED_CPUS={banned.mask()}\n"
+    )
+    return _change(files)
+
+
+def plan_removal(*others: Path) -> Iterator[Step]:
+    ours = (*units.RUNTIME_UNITS.glob(f"*.d/{NAME}"), _IRQBALANCE_BAN, *others)
+    return _change(dict.fromkeys(ours))
+
+
+def irqbalance_own_ban() -> CpuSet:
+    """The CPUs that the operator bans, which our setting replaces and so must include."""
+    settings = "\n".join(sysfs.read(path) or "" for path in _IRQBALANCE_SETTINGS)
+    return irqbalance_ban(settings)
+
+
+def irqbalance_ban(environment: str) -> CpuSet:
+    """The CPUs that these `NAME=value` lines keep irqbalance from using."""
+    banned = CpuSet()
+    pattern = r"""^\s*IRQBALANCE_BANNED_(CPUS|CPULIST)=["']?([^"'\s]+)"""
+    for kind, value in re.findall(pattern, environment, re.MULTILINE):
+        try:
+            banned |= CpuSet.parse(value) if kind == "CPULIST" else CpuSet.parse_mask(value)
+        except InputError:
+            continue
+    return banned
+
+
+def _change(files: Mapping[Path, str | None]) -> Iterator[Step]:
+    if not units.running():
+        return
+    interrupted = _PENDING.exists()
+    changed = {p: text for p, text in files.items() if sysfs.read(p) != (text and text.strip())}
+    if changed or interrupted:
+        restart = (IRQBALANCE,) if interrupted or _IRQBALANCE_BAN in changed else ()
+        yield DropIns(tuple(changed.items()), restart, _PENDING)

@@ -1,0 +1,107 @@
+"""Noting how a node was, and putting it back."""
+
+import errno
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from isolcpuset.daemon import dropins
+from isolcpuset.daemon.layout import Layout
+from isolcpuset.daemon.reconciler import Reconciler
+from isolcpuset.daemon.steps import Step, Write, set_affinity, write
+from isolcpuset.daemon.store import Undo
+from isolcpuset.host import cgroups, irqs, sysfs, tasks, units
+from isolcpuset.topology.cpuset import CpuSet
+
+
+def snapshot(layout: Layout) -> Undo:
+    """Affinities are noted up front, since a change of cpusets rewrites them wholesale."""
+    usual = tasks.affinity(1)
+    others = {
+        task.identity: mask
+        for tid in tasks.everyone()
+        if (mask := tasks.affinity(tid)) != usual and (task := tasks.read(tid)) and task.movable
+    }
+    return Undo(isolated=layout.isolated, usual_affinity=usual, affinities=others)
+
+
+def give_back(reconciler: Reconciler, layout: Layout, anchors: set[str]) -> list[str]:
+    """Returns what could not be put back."""
+    undo = reconciler.undo
+    problems = reconciler.converge(lambda: reconciler.cpusets.plan_removal(layout, anchors))
+    v2_lists = {
+        Path(name): was
+        for name, was in undo.files.items()
+        if cgroups.version() == 2 and name.endswith("/cpuset.cpus")
+    }
+    problems += reconciler.converge(lambda: _plan_files(undo, v2_lists))
+    problems += _restore_lists(reconciler, layout, v2_lists)
+    for tid in tasks.everyone():
+        if (task := tasks.read(tid)) and task.movable:
+            mask = tasks.affinity(tid)
+            ours = mask in (layout.jailed & layout.online, layout.online)
+            wanted = undo.affinities.get(task.identity, undo.usual_affinity if ours else mask)
+            if wanted and (ours or wanted != mask):
+                with suppress(ProcessLookupError):
+                    set_affinity(tid, wanted)
+    return problems
+
+
+def _plan_files(undo: Undo, others: dict[Path, str]) -> Iterator[Step]:
+    # By path, so that a cgroup v1 parent widens before its children.
+    for path, was in sorted((Path(name), was) for name, was in undo.files.items()):
+        if path in others or (found := sysfs.read(path)) is None:
+            continue
+        if path == irqs.WORKQUEUE_MASK:
+            found = (irqs.workqueue_mask() or CpuSet()).mask()
+        elif path.is_relative_to(irqs.IRQS):
+            found = CpuSet.parse_mask(found).mask()
+        if found != was:
+            yield Write(path, was)
+
+
+def _restore_lists(reconciler: Reconciler, layout: Layout, lists: dict[Path, str]) -> list[str]:
+    """On cgroup v2, put back each `cpuset.cpus`, in systemd's mind and in the kernel."""
+    systemd = reconciler.systemd
+    for path, was in lists.items():
+        _restore_list(reconciler, layout, path, was)
+    # These would go on outranking the units' own files. A list that was the jail already came
+    # from our drop-in.
+    unset = [
+        units.RUNTIME_PROPERTIES / f"{unit}.d" / "50-AllowedCPUs.conf"
+        for path, was in lists.items()
+        if (unit := units.unit_of(path.parent))
+        and (not was or (was == str(layout.jailed) and path.parent.suffix != ".slice"))
+    ]
+    problems = reconciler.converge(lambda: dropins.plan_removal(*unset))
+    if cgroups.version() == 2 and units.running():
+        for group in cgroups.walk(cgroups.MOUNT):
+            unit = units.unit_of(group)
+            if unit and cgroups.cpus(group) == layout.jailed:
+                listed = group / "cpuset.cpus"
+                if group.suffix == ".scope" and listed in lists:
+                    systemd.allow_cpus(unit, CpuSet())
+                if not systemd.allowed_cpus(unit):
+                    _clear(listed, layout)
+    return problems
+
+
+def _restore_list(reconciler: Reconciler, layout: Layout, path: Path, was: str) -> None:
+    try:
+        Write(path, was).apply(reconciler.systemd)
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            _clear(path, layout)
+        elif error.errno not in (errno.ENOENT, errno.ENODEV):
+            raise
+
+
+def _clear(path: Path, layout: Layout) -> None:
+    """A cgroup with tasks cannot be given an empty list again; every CPU means the same."""
+    with suppress(FileNotFoundError):
+        try:
+            write(path, "")
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            write(path, layout.present)

@@ -1,0 +1,41 @@
+"""The file in which the daemon says which CPUs it isolates."""
+
+from pathlib import Path
+
+import msgspec
+
+from isolcpuset.errors import InputError
+from isolcpuset.topology.cpuset import CpuSet, decode_hook, encode_hook
+
+PATH = "run/isolcpuset/node.json"
+VERSION = 1
+
+
+class NodeFile(msgspec.Struct, frozen=True, rename="camel"):
+    version: int
+    isolated: CpuSet = CpuSet()
+    host_reserve: CpuSet = CpuSet()
+
+
+def encode(isolated: CpuSet, host_reserve: CpuSet) -> bytes:
+    return msgspec.json.encode(NodeFile(VERSION, isolated, host_reserve), enc_hook=encode_hook)
+
+
+def read(root: Path) -> NodeFile | None:
+    """None where no daemon has run."""
+    path = root / PATH
+    hint = "restart the daemon, which writes this file"
+    try:
+        node = msgspec.json.decode(path.read_bytes(), type=NodeFile, dec_hook=decode_hook)
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}", hint=hint) from error
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"{path}: {error}", hint=hint) from error
+    if node.version != VERSION:
+        raise InputError(
+            f"{path}: version {node.version} is not supported",
+            hint="run the same release of isolcpuset as the daemon",
+        )
+    return node

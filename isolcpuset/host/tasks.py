@@ -1,0 +1,77 @@
+"""The threads of this machine, from procfs. Any of them may exit between two reads."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from isolcpuset.host import sysfs
+from isolcpuset.topology.cpuset import CpuSet
+
+PF_KTHREAD = 0x00200000
+PF_NO_SETAFFINITY = 0x04000000
+
+
+@dataclass(frozen=True)
+class Task:
+    tid: int
+    name: str
+    state: str
+    parent: int
+    flags: int
+    started: int  # in clock ticks since boot
+
+    @property
+    def identity(self) -> str:
+        """Unlike the id alone, this is never reused within a boot."""
+        return f"{self.tid}@{self.started}"
+
+    @property
+    def kernel(self) -> bool:
+        return bool(self.flags & PF_KTHREAD)
+
+    @property
+    def movable(self) -> bool:
+        return not self.flags & PF_NO_SETAFFINITY
+
+
+def read(tid: int) -> Task | None:
+    """None once it has exited, even while it is a zombie."""
+    head, _, tail = (sysfs.read(f"/proc/{tid}/task/{tid}/stat") or "").rpartition(") ")
+    fields = tail.split()
+    if len(fields) < 20 or fields[0] in "ZX":
+        return None
+    # A task chooses its own name, which goes on to terminals and logs.
+    name = "".join(c if c.isprintable() else "?" for c in head.partition("(")[2])
+    return Task(tid, name, fields[0], int(fields[1]), int(fields[6]), int(fields[19]))
+
+
+def threads(pid: int) -> list[int]:
+    return [int(tid) for tid in sysfs.entries(f"/proc/{pid}/task")]
+
+
+def everyone() -> Iterator[int]:
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        yield from threads(pid)
+
+
+def affinity(tid: int) -> CpuSet:
+    """Empty once the task is gone."""
+    try:
+        return CpuSet(os.sched_getaffinity(tid))
+    except ProcessLookupError:
+        return CpuSet()
+
+
+def status(tid: int) -> dict[str, str]:
+    lines = (sysfs.read(f"/proc/{tid}/status") or "").split("\n")
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
+
+
+def own_id(tid: int) -> int | None:
+    """The id by which a thread knows itself, in its own PID namespace."""
+    ids = status(tid).get("NSpid", "").split()
+    return int(ids[-1]) if ids else None
+
+
+def namespace(pid: int | str, kind: str) -> int:
+    return os.stat(f"/proc/{pid}/ns/{kind}").st_ino
