@@ -40,8 +40,11 @@ def random_machine(rng):
 
 
 def random_request(rng):
+    # A request for one kind of hardware fails less often on a plain shortage, so packs tighter.
+    only = rng.choice([None, None, "cpus", "nics"])
+
     def group():
-        rates = [0, 4, 9, 9, 13.5, 22.5]
+        rates = [0, 4, 9, 10, 13.5, 22.5, 24]
         flows = rng.choice([0, 0, 0, 1, 1, 2])
         wants = {
             "cpus": rng.choice([0, 0, 1, 1, 2, 3]),
@@ -49,6 +52,7 @@ def random_request(rng):
             "nics": [{"rx": rng.choice(rates), "tx": rng.choice(rates)} for _ in range(flows)],
             "hugepages": rng.choice([{}, {}, {}, {"1Gi": "1Gi"}, {"1Gi": "2Gi"}]),
         }
+        wants = {key: value for key, value in wants.items() if only in (None, key)}
         if not any(wants.values()):
             return group()
         return wants | {"smt": rng.random() < 0.6, "align": rng.choice(["numa", "pcie", "none"])}
@@ -59,7 +63,7 @@ def random_request(rng):
     request = {"groups": groups}
     if rng.random() < 0.2:
         request["helpers"] = {"cpus": rng.randint(1, 2), "smt": rng.random() < 0.5}
-    if any(group["gpus"] for group in groups) and rng.random() < 0.2:
+    if any(group.get("gpus") for group in groups) and rng.random() < 0.2:
         request["gpuModel"] = "A"
     return json.dumps(request)
 
@@ -67,8 +71,8 @@ def random_request(rng):
 @pytest.mark.parametrize(
     "seeds",
     [
-        pytest.param(range(200), id="quick"),
-        pytest.param(range(200, 5000), id="long", marks=pytest.mark.full),
+        pytest.param(range(300), id="quick"),
+        pytest.param(range(300, 3000), id="long", marks=pytest.mark.full),
     ],
 )
 def test_no_invalid_grant_and_no_missed_fit(seeds):

@@ -143,3 +143,9 @@ def test_the_most_groups_allowed_are_placed_within_the_budget():
     wanted = [{"cpus": 1, "nics": [{"rx": 1 + n / 10}]} for n in range(64)]
     granted = groups(fleet_of(n=server), json.dumps({"groups": wanted}))
     assert len({group["cpus"] for group in granted}) == 64
+
+
+def test_a_hybrid_cpus_wide_core_is_kept_for_the_group_that_needs_it():
+    fleet = fleet_of(n=machine([2], threads=[2, 1]))
+    single, pair = groups(fleet, "groups: [{cpus: 1}, {cpus: 2, smt: true}]")
+    assert (single["cpus"], pair["cpus"]) == ("1", "0,2")
