@@ -1,6 +1,7 @@
 """`make demo`: a real pod gets exclusive CPUs, chosen from real labels, on a real kernel."""
 
 import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -87,7 +88,10 @@ def show_node(cluster: Cluster) -> None:
         in_guest(cluster, "isolcpuset topology")
         labels = cluster.node()["metadata"]["labels"]
         ours = sorted(f"{k}={v}" for k, v in labels.items() if k.startswith(LABEL_PREFIX))
-        show(f"labels of {NODE} under {LABEL_PREFIX}", "\n".join(ours).replace(LABEL_PREFIX, ""))
+        short = [label.removeprefix(LABEL_PREFIX) for label in ours]
+        readable = [label for label in short if not re.match(r"\w+\.\d+=|seal=", label)]
+        records = f"and {len(short) - len(readable)} records, which give the binder the whole tree"
+        show(f"labels of {NODE} under {LABEL_PREFIX}", "\n".join([*readable, records]))
         printed = sorted(cluster.guest.run("isolcpuset labels").stdout.split())
         check(bool(ours) and ours == printed, "the Node has the labels that the hardware gives")
 
