@@ -112,10 +112,11 @@ class PodManifest(Manifest, frozen=True):
 
 
 def to_pod(manifest: PodManifest) -> Pod:
-    """Never fails: what cannot be read becomes the pod's `problem`, and harms no other pod."""
+    """Never fails: what cannot be read becomes the pod's `problem`."""
     meta, spec = manifest.metadata, manifest.spec
     problems = [] if spec.node_name else list(_impediments(manifest))
     resources, request, allocation = {"pods": 1}, Request(), None
+    holds_unknown = False
     try:
         resources |= _requests(spec)
     except InputError as error:
@@ -130,6 +131,8 @@ def to_pod(manifest: PodManifest) -> Pod:
                 request = _parse_request(text)
         except InputError as error:
             problems.append(f"invalid {annotation}: {error}")
+            # The agent grants nothing to another scheduler's pod, whatever it is annotated with.
+            holds_unknown = bool(spec.node_name) and spec.scheduler_name == SCHEDULER_NAME
     node_affinity = spec.affinity.node_affinity.required
     return Pod(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
@@ -145,6 +148,7 @@ def to_pod(manifest: PodManifest) -> Pod:
         request=request,
         node=spec.node_name or None,
         allocation=allocation,
+        holds_unknown=holds_unknown,
         finished=manifest.finished,
         problem="; ".join(problems) or None,
     )

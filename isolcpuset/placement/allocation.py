@@ -13,7 +13,7 @@ ALLOCATION_ANNOTATION = "isolcpuset.io/allocation"
 VERSION = 1
 
 _Gbps = Annotated[int, Meta(ge=0, le=10**9)] | Annotated[float, Meta(ge=0, le=1e9)]
-_NO_CPUS = CpuSet()
+NO_CPUS = CpuSet()  # msgspec leaves a field out of the JSON only if it is this very object
 
 
 class _Record(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -26,7 +26,7 @@ class GpuGrant(_Record, frozen=True):
 
 
 class NicGrant(_Record, frozen=True, kw_only=True):
-    """A VF, or without one the whole NIC. A NIC that has no name goes by its address."""
+    """A VF, or without one the whole NIC. `address` is given for a whole or an unnamed NIC."""
 
     name: str | None = None
     address: str | None = None
@@ -38,8 +38,8 @@ class NicGrant(_Record, frozen=True, kw_only=True):
 class GroupGrant(_Record, frozen=True):
     name: str = ""
     numa: tuple[int, ...] = ()
-    cpus: CpuSet = _NO_CPUS
-    idle: CpuSet = _NO_CPUS  # siblings that nobody may use
+    cpus: CpuSet = NO_CPUS
+    idle: CpuSet = NO_CPUS  # siblings that nobody may use
     gpus: tuple[GpuGrant, ...] = ()
     nics: tuple[NicGrant, ...] = ()
     hugepages: dict[str, str] = {}
@@ -56,8 +56,8 @@ class GroupGrant(_Record, frozen=True):
 
 
 class HelperGrant(_Record, frozen=True):
-    cpus: CpuSet = _NO_CPUS
-    idle: CpuSet = _NO_CPUS
+    cpus: CpuSet = NO_CPUS
+    idle: CpuSet = NO_CPUS
 
 
 class Allocation(_Record, frozen=True, kw_only=True):

@@ -62,9 +62,11 @@ class Fleet:
         return uid in self._assumed
 
     def vacancy(self, name: str) -> Vacancy | None:
-        """The free hardware of a node, if its inventory is known."""
+        """The free hardware of a node, if its inventory and what its pods hold are known."""
         node = self._nodes.get(name)
-        return self._books[name].vacancy(node) if node else None
+        if node is None or self._books[name].unknown_holders:
+            return None
+        return self._books[name].vacancy(node)
 
     def set_node(self, node: Node) -> bool:
         """Add or update a node. True if anything changed, so that waiting pods deserve a retry."""
@@ -115,7 +117,8 @@ class Fleet:
         known = self._pods.get(pod.uid)
         if known and pod.allocation is None and pod.uid not in self._assumed:
             # Deleting or garbling the annotation does not stop a pod from using its devices.
-            pod = replace(pod, allocation=known.allocation)
+            unknown = known.allocation is None and (known.holds_unknown or pod.holds_unknown)
+            pod = replace(pod, allocation=known.allocation, holds_unknown=unknown)
         self._hold(pod)
         return known is not None and _holdings(known) != _holdings(pod)
 
@@ -178,6 +181,9 @@ class Fleet:
         vacancy = books.vacancy(node)
         if vacancy is None:
             return [f"node(s) had {node.problem or 'no isolcpuset labels'}"]
+        if books.unknown_holders and not pod.request.is_empty:
+            holder = min(books.unknown_holders.values())
+            return [f"node(s) had a pod whose allocation is unreadable ({holder})"]
         if shunned and not shunned.isdisjoint(node.labels.items()):
             return ["node(s) didn't satisfy existing pods anti-affinity rules"]
         if shortages := filters.shortages(pod, node, books.requested):
@@ -198,17 +204,21 @@ class _Books:
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}
         self.requested: Counter[str] = Counter()
+        self.unknown_holders: dict[str, str] = {}  # UID to name; any hardware may be theirs
         self._vacancy: Vacancy | None = None
 
     def add(self, pod: Pod) -> None:
         self.pods[pod.uid] = pod
         self.requested.update(pod.resources)
+        if pod.holds_unknown:
+            self.unknown_holders[pod.uid] = pod.key
         if pod.allocation:
             self.invalidate()
 
     def remove(self, pod: Pod) -> None:
         del self.pods[pod.uid]
         self.requested.subtract(pod.resources)
+        self.unknown_holders.pop(pod.uid, None)
         if pod.allocation:
             self.invalidate()
 
@@ -223,4 +233,4 @@ class _Books:
 
 
 def _holdings(pod: Pod) -> tuple[object, ...]:
-    return pod.node, pod.allocation, pod.resources
+    return pod.node, pod.allocation, pod.holds_unknown, pod.resources

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from isolcpuset.placement import reasons
 from isolcpuset.placement.allocation import (
+    NO_CPUS,
     VERSION,
     Allocation,
     GpuGrant,
@@ -18,9 +19,9 @@ from isolcpuset.placement.allocation import (
 )
 from isolcpuset.placement.packed import packed
 from isolcpuset.placement.quantity import format_bytes
-from isolcpuset.placement.request import Request
+from isolcpuset.placement.request import Request, Traffic
 from isolcpuset.placement.search import Plan, Search
-from isolcpuset.placement.shape import Pool, within
+from isolcpuset.placement.shape import Pool, Port, within
 from isolcpuset.placement.supply import Budget, OutOfBudget, narrowest_first
 from isolcpuset.placement.vacancy import Vacancy
 from isolcpuset.topology.cpuset import CpuSet
@@ -73,22 +74,26 @@ def _grants(plan: Plan, vacancy: Vacancy) -> Iterator[GroupGrant]:
         yield GroupGrant(
             name=group.name,
             numa=numa,
-            cpus=cpus,
-            idle=held[index] - cpus,
+            cpus=cpus or NO_CPUS,
+            idle=(held[index] - cpus) or NO_CPUS,
             gpus=tuple(GpuGrant(gpu.index) for gpu in gpus),
             nics=tuple(
-                NicGrant(
-                    name=port.name,
-                    address=None if port.name else port.address,
-                    vf=next(slots[port.address]),
-                    rx=_gbps(traffic.rx),
-                    tx=_gbps(traffic.tx),
-                )
+                _nic_grant(port, next(slots[port.address]), traffic)
                 for port, traffic in zip(ports, group.nics, strict=True)
             ),
             hugepages=_amounts(pages),
             hugepages_by_numa=split if len(numa) > 1 else {},
         )
+
+
+def _nic_grant(port: Port, vf: str | None, traffic: Traffic) -> NicGrant:
+    return NicGrant(
+        name=port.name,
+        address=None if vf and port.name else port.address,  # DPDK opens a whole NIC by address
+        vf=vf,
+        rx=_gbps(traffic.rx),
+        tx=_gbps(traffic.tx),
+    )
 
 
 def _choose_cores(plan: Plan, vacancy: Vacancy) -> list[CpuSet]:

@@ -21,6 +21,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     request: Request = Request()
     node: str | None = None
     allocation: Allocation | None = None
+    holds_unknown: bool = False  # ours and bound, with an allocation that cannot be read
     finished: bool = False  # Succeeded or Failed; a Terminating pod still holds its hardware
     problem: str | None = None  # why no node can take it or, once bound, what could not be read
 

@@ -69,16 +69,16 @@ class Request(Struct, frozen=True):
     def gpus(self) -> int:
         return sum(group.gpus for group in self.groups)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.groups or self.helpers.cpus)
+
 
 def parse_request(text: str) -> Request:
     """Read the annotation. An InputError names the field at fault."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError("the request is too long", hint=f"the limit is {format_bytes(MAX_BYTES)}B")
-    try:
-        document = parse_document(text)
-    except LookupError as error:  # PyYAML's answer to a value that belies its tag, as `!!bool x`
-        raise InputError("a value does not suit its YAML tag", hint="remove the tag") from error
-    fields = Field(document).record("groups", "helpers", "gpuModel")
+    fields = Field(parse_document(text)).record("groups", "helpers", "gpuModel")
     groups: list[Group] = []
     for index, item in enumerate(fields["groups"].items(limit=MAX_GROUPS, hint=_EXAMPLE)):
         group = _group(item, default_name=f"group{index}")
@@ -93,8 +93,11 @@ def parse_request(text: str) -> Request:
         Helpers(helpers["cpus"].count(limit=MAX_CPUS), helpers["smt"].flag()),
         fields["gpuModel"].text() or None,
     )
-    if not groups and not request.helpers.cpus:
+    if request.is_empty:
         raise fields["groups"].error("the request asks for nothing", hint=_EXAMPLE)
+    # On the node, the helpers are joined as a group of that name.
+    if request.helpers.cpus and any(group.name == "helpers" for group in groups):
+        raise fields["helpers"].error("a group is named helpers too", hint="rename the group")
     if sum(len(group.nics) for group in groups) > MAX_NICS:
         raise fields["groups"].error("too many nics in all", hint=f"the limit is {MAX_NICS}")
     if len(request.gpu_model or "") > MAX_MODEL_LENGTH:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from isolcpuset.placement import supply
 from isolcpuset.placement.request import Align, Group, Request
-from isolcpuset.placement.shape import GpuSlot, Place, Pool, Port, fold_model, within
+from isolcpuset.placement.shape import GpuSlot, Place, Pool, Port, names_model, within
 from isolcpuset.placement.supply import Budget, Claim, OutOfBudget, Quota
 from isolcpuset.placement.vacancy import Vacancy
 
@@ -36,8 +36,8 @@ class Search:
         if request.helpers.cpus:
             helpers = request.helpers
             self.groups.append(Group("helpers", helpers.cpus, helpers.smt, align=Align.NONE))
-        model = request.gpu_model and fold_model(request.gpu_model)
-        self.gpus = [gpu for gpu in vacancy.gpus if model is None or model == gpu.model != ""]
+        model = request.gpu_model
+        self.gpus = [gpu for gpu in vacancy.gpus if model is None or names_model(model, gpu.model)]
         self.cores = supply.count_cores(vacancy.cores)
         # The cores are in ascending order, so this puts the lowest free CPU ids first.
         numa = [core.place for core in vacancy.cores if core.place]

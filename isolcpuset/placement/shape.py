@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -26,9 +27,19 @@ def within(place: Place, outer: Place) -> bool:
     return place[: len(outer)] == outer
 
 
-def fold_model(model: str) -> str:
-    """Letters and digits only, so that a model matches its spelling in a label."""
-    return re.sub(r"[\W_]", "", model).casefold()
+@lru_cache(maxsize=1024)
+def names_model(wanted: str, model: str) -> bool:
+    """Whether `wanted` is a run of whole words of `model`, whatever stands between the words.
+
+    `V100` names `Tesla V100-SXM2-32GB` and `1080Ti` names `GTX 1080 Ti`; `A10` is not `A100`.
+    """
+    target, words = "".join(_words(wanted)), _words(model)
+    return any(target in accumulate(words[start:]) for start in range(len(words)))
+
+
+def _words(model: str) -> list[str]:
+    """Without trademark signs, which the model's label leaves out too."""
+    return re.findall(r"[^\W_]+", re.sub(r"\((r|tm)\)", " ", model.casefold()))
 
 
 class Core(Struct, frozen=True):
@@ -95,7 +106,7 @@ def shape_of(topology: Topology) -> Shape:
         if threads <= topology.isolated
     )
     gpus = tuple(
-        GpuSlot(gpu.index, place_of(gpu.address), fold_model(gpu.model or ""))
+        GpuSlot(gpu.index, place_of(gpu.address), gpu.model or "")
         for gpu in sorted(topology.gpus, key=lambda gpu: gpu.index)
     )
     ports = tuple(

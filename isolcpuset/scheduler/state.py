@@ -184,6 +184,8 @@ class State:
     def _set_bound(self, pod: Pod) -> None:
         if pod.problem and pod.uid not in self._fleet:
             log.warning("pod %s on node %s: %s", _identity(pod), pod.node, pod.problem)
+            if pod.holds_unknown:
+                log.warning("node %s gives out no hardware until that is put right", pod.node)
         decision = self._assumed.get(pod.uid)
         if decision and decision.node.name == pod.node:
             message = f"Successfully assigned {decision.pod} to {pod.node}"

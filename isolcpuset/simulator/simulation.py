@@ -26,9 +26,16 @@ class Simulation:
         for node in self.fleet.nodes():
             if node.problem:
                 yield f"node {node.name} has {node.problem}"
+            elif node.shape and "pods" not in node.allocatable:
+                yield f"node {node.name} takes no pod; give it status.allocatable: {{pods: 110}}"
+            if node.shape and not node.ready:
+                condition = '{type: Ready, status: "True"}'
+                yield f"node {node.name} is not ready; its status.conditions lack {condition}"
         for pod in self.fleet.pods():
             if pod.problem:
                 yield f"running pod {pod.key}: {pod.problem}"
+            if pod.holds_unknown:
+                yield f"node {pod.node} gives out no hardware, as {pod.key} may hold any of it"
             if pod.allocation and pod.node not in names:
                 yield f"running pod {pod.key} is on {pod.node}, which is not among the nodes"
 

@@ -86,6 +86,42 @@ def test_losing_the_annotation_frees_nothing(allocation):
     assert not is_empty(fleet)
 
 
+def garbled(**kwargs):
+    return holder(**{"allocation": "garbled", "schedulerName": "isolcpuset", **kwargs})
+
+
+@pytest.mark.parametrize("remedy", [{"allocation": HOLDS_CORE_0}, {"phase": "Failed"}])
+def test_an_unreadable_allocation_closes_its_nodes_hardware(remedy):
+    fleet = fleet_of(node())
+    fleet.confirm(garbled())
+    assert not fleet.confirm(garbled(allocation=None))
+    for request in (ONE_CORE, "helpers: {cpus: 1}"):
+        assert "allocation is unreadable (default/holder)" in place(fleet, request).message
+    assert fleet.vacancy("n") is None
+    assert isinstance(place(fleet, None), Placement)
+    assert fleet.confirm(garbled(**remedy))
+    assert isinstance(place(fleet, ONE_CORE), Placement)
+
+
+def test_an_unreadable_allocation_closes_no_other_node():
+    fleet = fleet_of(node(), node("other"))
+    fleet.confirm(garbled())
+    assert place(fleet, ONE_CORE).node == "other"
+
+
+def test_an_allocation_that_was_once_read_closes_nothing_more():
+    fleet = fleet_of(node())
+    fleet.confirm(garbled(allocation=HOLDS_CORE_0))
+    fleet.confirm(garbled())
+    assert str(place(fleet, "groups: [{cpus: 3}]").allocation.groups[0].cpus) == "1-3"
+
+
+def test_junk_on_another_schedulers_pod_closes_nothing():
+    fleet = fleet_of(node())
+    fleet.confirm(garbled(schedulerName="default-scheduler"))
+    assert is_empty(fleet)
+
+
 def test_a_gpu_is_followed_by_uuid_when_indexes_change():
     fleet = fleet_of(n=machine(gpus=[gpu(uuid="GPU-a"), gpu(uuid="GPU-b")]))
     place(fleet, "groups: [{gpus: 1}]")

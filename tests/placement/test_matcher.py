@@ -69,8 +69,19 @@ def test_bandwidth_is_booked_each_way_to_nine_tenths():
 
 def test_a_nic_without_vfs_goes_whole():
     fleet = fleet_of(n=machine(nics=[nic(vfs=0)]))
-    assert groups(fleet, "groups: [{nics: [{rx: 1}]}]")[0]["nics"] == [{"name": "eth0", "rx": 1}]
+    [group] = groups(fleet, "groups: [{nics: [{rx: 1}]}]")
+    assert group["nics"] == [{"name": "eth0", "address": "0000:01:00.0", "rx": 1}]
     assert "1 Insufficient NICs or VFs" in place(fleet, "groups: [{nics: [{rx: 1}]}]").message
+
+
+def test_empty_cpu_lists_are_left_out():
+    fleet = fleet_of(n=machine(gpus=[gpu()]))
+    placement = place(fleet, "{groups: [{name: a, gpus: 1}], helpers: {cpus: 2, smt: true}}")
+    assert placement.allocation.to_document() == {
+        "version": 1,
+        "groups": [{"name": "a", "numa": [0], "gpus": [{"index": 0, "uuid": "GPU-0"}]}],
+        "helpers": {"cpus": "0,4"},
+    }
 
 
 def test_groups_are_solved_together():
@@ -95,6 +106,30 @@ def test_f14_a_model_matches_as_its_label_spells_it():
     fleet = fleet_of(n=machine(gpus=[gpu(), gpu(model="TITAN X (Pascal)")]))
     [group] = groups(fleet, "{groups: [{gpus: 1}], gpuModel: titan-x-pascal}")
     assert group["gpus"][0]["index"] == 1
+
+
+@pytest.mark.parametrize(
+    ("wanted", "model", "fits"),
+    [
+        ("V100", "Tesla V100-SXM2-32GB", True),
+        ("v100 sxm2", "Tesla V100-SXM2-32GB", True),
+        ("TITAN X (Pascal)", "TITAN X (Pascal)", True),
+        ("1080Ti", "GeForce GTX 1080 Ti", True),
+        ("Intel-Arc-A770", "Intel(R) Arc(TM) A770", True),
+        ("A10", "NVIDIA A100-PCIE-40GB", False),
+        ("A100", "NVIDIA A10", False),
+        ("100", "NVIDIA A100", False),
+        ("V100", "Tesla V100S-PCIE-32GB", False),
+        ("TITAN X", "TITAN Xp", False),
+        ("V100", None, False),
+        ("-", "V100", False),
+        ("-", None, False),
+    ],
+)
+def test_a_model_is_named_by_whole_words(wanted, model, fits):
+    fleet = fleet_of(n=machine(gpus=[gpu(model=model)]))
+    outcome = place(fleet, json.dumps({"groups": [{"gpus": 1}], "gpuModel": wanted}))
+    assert isinstance(outcome, Placement) == fits
 
 
 @pytest.mark.parametrize(

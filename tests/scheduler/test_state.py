@@ -122,6 +122,17 @@ def test_a_holder_that_becomes_unreadable_still_holds(state, first):
     assert decided(state) == []
 
 
+def test_an_allocation_unreadable_at_start_is_not_given_again(events, caplog):
+    state = State(events)
+    state.update_nodes(Listed([node()], []))
+    holder = pod("first", {ALLOCATION: '{"version": 2}'}, nodeName="n1")
+    state.update_pods(Listed([holder, pod("second")], []))
+    assert decided(state) == []
+    assert "node n1 gives out no hardware" in caplog.text
+    state.update_pods(Deleted(Identity("first")))
+    assert decided(state) == ["second"]
+
+
 def test_a_decision_survives_a_heartbeat_but_not_a_cordon(state, first):
     state.update_nodes(Changed(node()))
     assert state.stands(first)

@@ -79,6 +79,12 @@ def test_what_is_not_used_is_reported(simulate):
     assert json.loads(result.stdout) == {"placements": []}
 
 
+def test_a_node_written_without_a_status_is_told_what_it_lacks(simulate):
+    result = simulate("", nodes=json.dumps(node_document() | {"status": None}))
+    assert "status.allocatable" in result.stderr
+    assert "status.conditions" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("pods", "nodes", "words"),
     [
