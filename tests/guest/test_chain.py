@@ -69,7 +69,8 @@ def test_a_waiting_pod_gets_the_core_that_another_gives_up(cluster):
 
 
 def test_a_pod_without_a_grant_does_not_start_its_command(cluster):
-    cluster.create(pod_manifest("ungranted", ["isolcpuset", "run", "--", "echo", "UNISOLATED"]))
+    command = ["isolcpuset", "run", "--wait", "1", "--", "echo", "UNISOLATED"]
+    cluster.create(pod_manifest("ungranted", command))
     cluster.wait_for_phase("ungranted", "Failed")
     log = cluster.logs("ungranted")
     assert "UNISOLATED" not in log
