@@ -7,13 +7,14 @@ from msgspec import Meta, Struct
 
 from isolcpuset.errors import InputError
 from isolcpuset.placement.quantity import parse_quantity
-from isolcpuset.topology.cpuset import CpuSet, decode_hook, encode_hook
+from isolcpuset.topology.cpuset import CpuSet, decode_hook
+from isolcpuset.topology.document import to_plain
 
 ALLOCATION_ANNOTATION = "isolcpuset.io/allocation"
 VERSION = 1
 
 _Gbps = Annotated[int, Meta(ge=0, le=10**9)] | Annotated[float, Meta(ge=0, le=1e9)]
-NO_CPUS = CpuSet()  # msgspec leaves a field out of the JSON only if it is this very object
+_NO_CPUS = CpuSet()
 
 
 class _Record(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -38,8 +39,8 @@ class NicGrant(_Record, frozen=True, kw_only=True):
 class GroupGrant(_Record, frozen=True):
     name: str = ""
     numa: tuple[int, ...] = ()
-    cpus: CpuSet = NO_CPUS
-    idle: CpuSet = NO_CPUS  # siblings that nobody may use
+    cpus: CpuSet = _NO_CPUS
+    idle: CpuSet = _NO_CPUS  # siblings that nobody may use
     gpus: tuple[GpuGrant, ...] = ()
     nics: tuple[NicGrant, ...] = ()
     hugepages: dict[str, str] = {}
@@ -56,8 +57,8 @@ class GroupGrant(_Record, frozen=True):
 
 
 class HelperGrant(_Record, frozen=True):
-    cpus: CpuSet = NO_CPUS
-    idle: CpuSet = NO_CPUS
+    cpus: CpuSet = _NO_CPUS
+    idle: CpuSet = _NO_CPUS
 
 
 class Allocation(_Record, frozen=True, kw_only=True):
@@ -71,10 +72,10 @@ class Allocation(_Record, frozen=True, kw_only=True):
         return CpuSet.union(grant.cpus | grant.idle for grant in grants)
 
     def to_json(self) -> str:
-        return msgspec.json.encode(self, enc_hook=encode_hook).decode()
+        return msgspec.json.encode(self.to_document()).decode()
 
-    def to_document(self) -> Any:
-        return msgspec.json.decode(self.to_json())
+    def to_document(self) -> dict[str, Any]:
+        return {"version": self.version, "groups": []} | to_plain(self)
 
 
 def parse_allocation(text: str) -> Allocation:

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from isolcpuset.placement import reasons
 from isolcpuset.placement.allocation import (
-    NO_CPUS,
     VERSION,
     Allocation,
     GpuGrant,
@@ -74,8 +73,8 @@ def _grants(plan: Plan, vacancy: Vacancy) -> Iterator[GroupGrant]:
         yield GroupGrant(
             name=group.name,
             numa=numa,
-            cpus=cpus or NO_CPUS,
-            idle=(held[index] - cpus) or NO_CPUS,
+            cpus=cpus,
+            idle=held[index] - cpus,
             gpus=tuple(GpuGrant(gpu.index) for gpu in gpus),
             nics=tuple(
                 _nic_grant(port, next(slots[port.address]), traffic)

@@ -22,8 +22,15 @@ _PAGE_SIZE = re.compile(r"[1-9][0-9]{0,17}(Ki|Mi|Gi|Ti|k|M|G|T)?")
 
 
 def to_document(topology: Topology) -> dict[str, Any]:
-    fields = _plain(msgspec.to_builtins(topology, enc_hook=encode_hook))
-    return {"version": VERSION} | {key: value for key, value in fields.items() if value != ""}
+    return {"version": VERSION} | to_plain(topology)
+
+
+def to_plain(record: msgspec.Struct) -> dict[str, Any]:
+    """A record as JSON values, the same for equal records, without empty lists or CPU sets."""
+    fields = msgspec.to_builtins(
+        record, enc_hook=lambda cpus: encode_hook(cpus) or [], str_keys=True
+    )
+    return dict(_plain(fields))
 
 
 def from_document(document: object) -> Topology:
@@ -58,7 +65,8 @@ def load(path: Path | str) -> Topology:
 def _plain(value: Any) -> Any:
     """One spelling for equal values: lists for tuples, and 100 for 100.0."""
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        # `omit_defaults` goes by identity, and Python 3.10 has more than one empty tuple.
+        return {key: _plain(item) for key, item in value.items() if item not in ((), [])}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -5,6 +5,7 @@ from hypothesis import given
 
 from isolcpuset.errors import InputError
 from isolcpuset.topology.document import from_document, load, to_document
+from isolcpuset.topology.model import Cpu, Nic, Topology
 from tests.topology.machines import topologies
 
 CPU = {"id": 0, "core": 0}
@@ -50,3 +51,9 @@ def test_a_bad_file_is_refused_with_its_name_and_field(tmp_path, change, message
     with pytest.raises(InputError, match=rf"t\.json: .*{message}") as caught:
         load(path)
     assert caught.value.hint
+
+
+def test_an_empty_list_is_left_out_however_it_was_built():
+    nic = Nic("0000:1b:00.0", vfs=tuple(vf for vf in ()), vf_details=[])
+    document = to_document(Topology(cpus=(Cpu(0, 0),), nics=(nic,)))
+    assert document["nics"] == [{"address": "0000:1b:00.0"}]
