@@ -1,6 +1,8 @@
 """What this node's pods were granted, in the daemon's terms."""
 
-from msgspec import Struct
+import re
+
+from msgspec import Struct, field
 
 from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
@@ -15,8 +17,24 @@ from isolcpuset.rpc import daemon_pb2 as pb
 MAX_GRANT_BYTES = 16 << 10
 
 
+JOIN = "isolcpuset.io/join"
+JOIN_CONTAINER = "isolcpuset.io/join-container"
+WAKE_LATENCY = "isolcpuset.io/wake-latency-us"
+
+
+class _Container(Struct, frozen=True):
+    name: str = ""
+    id: str = field(name="containerID", default="")
+    state: dict[str, object] = {}
+
+
 class _Spec(Struct, frozen=True, rename="camel"):
     scheduler_name: str = ""
+    containers: tuple[_Container, ...] = ()
+
+
+class _Status(Struct, frozen=True, rename="camel"):
+    container_statuses: tuple[_Container, ...] = ()
 
 
 class NodePod(Struct, frozen=True):
@@ -24,6 +42,7 @@ class NodePod(Struct, frozen=True):
 
     metadata: Metadata
     spec: _Spec
+    status: _Status = _Status()
 
 
 class Grants:
@@ -68,6 +87,12 @@ class Grants:
         except InputError as error:
             self._events.warning(identity, "InvalidAllocation", f"{ALLOCATION_ANNOTATION}: {error}")
             return
+        try:
+            grant.auto_join_container = _container_to_move(pod)
+            if (latency := _wake_latency(pod)) is not None:
+                grant.wake_latency_us = latency
+        except InputError as error:
+            self._events.warning(identity, "InvalidAnnotation", str(error))
         if grant.groups:
             self._grants[meta.uid] = grant
         else:
@@ -98,6 +123,34 @@ def to_grant(pod: NodePod) -> pb.PodGrant:
     if grant.ByteSize() > MAX_GRANT_BYTES:
         raise InputError(f"the grant is larger than {MAX_GRANT_BYTES} bytes", hint=hint)
     return grant
+
+
+def _container_to_move(pod: NodePod) -> str:
+    """Under `join: auto`, the id of the chosen container, while it runs."""
+    annotations = pod.metadata.annotations
+    mode = annotations.get(JOIN, "manual").strip().lower()
+    if mode not in ("auto", "manual"):
+        raise InputError(f"{JOIN}: {mode[:40]!r} is unknown", hint="write auto or manual")
+    if mode == "manual":
+        return ""
+    names = [container.name for container in pod.spec.containers]
+    name = annotations.get(JOIN_CONTAINER, names[0]).strip()
+    if name not in names:
+        raise InputError(
+            f"{JOIN_CONTAINER}: there is no container {name[:64]!r}",
+            hint=f"choose from {', '.join(names)}",
+        )
+    running = (c for c in pod.status.container_statuses if c.name == name and "running" in c.state)
+    return next((container.id.rpartition("/")[2] for container in running), "")
+
+
+def _wake_latency(pod: NodePod) -> int | None:
+    text = pod.metadata.annotations.get(WAKE_LATENCY)
+    if text is not None and not re.fullmatch(r"\s*[0-9]{1,7}\s*", text):
+        raise InputError(
+            f"{WAKE_LATENCY}: {text[:40]!r} is not a number of microseconds", hint='write "20"'
+        )
+    return None if text is None else int(text)
 
 
 def _to_group(group: GroupGrant) -> pb.Group:

@@ -21,6 +21,11 @@ def execute(command: click.Command) -> NoReturn:
         sys.exit(error.exit_status)
 
 
+def printable(text: str) -> str:
+    """A name that someone else chose, less control characters and bytes that are not text."""
+    return "".join(c if c.isprintable() else "?" for c in text)
+
+
 def log_to_stderr() -> None:
     import logging  # `isolcpuset run` logs nothing, and is on a pod's start path
 

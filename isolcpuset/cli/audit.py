@@ -6,7 +6,7 @@ from collections import Counter
 
 import click
 
-from isolcpuset.command import json_option
+from isolcpuset.command import json_option, printable
 from isolcpuset.daemon.audit import Finding, audit
 from isolcpuset.daemon.layout import in_force
 from isolcpuset.topology.cpuset import CpuSet
@@ -93,4 +93,4 @@ def _describe(alike: list[Finding]) -> str:
         text = ", ".join(name if n == 1 else f"{name} ({n})" for name, n in families.items())
     if first.cgroup:
         text += f" in pod {first.pod}" if first.pod else f" in {first.cgroup}"
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return printable(text)

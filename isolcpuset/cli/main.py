@@ -11,6 +11,8 @@ COMMANDS = (
     "audit",
     "binder",
     "daemon",
+    "doctor",
+    "jitter",
     "labels",
     "reset",
     "run",

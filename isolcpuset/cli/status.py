@@ -71,5 +71,4 @@ def _lines(status: pb.StatusReply) -> Iterator[str]:
         ("not in full", "yellow", status.missing),
     ):
         for note in notes:
-            printable = "".join(c if c.isprintable() else "?" for c in note)
-            yield f"{click.style(label, fg=colour)}: {printable}"
+            yield f"{click.style(label, fg=colour)}: {note}"

@@ -1,5 +1,6 @@
 """The books to and from the API's messages."""
 
+from isolcpuset.command import printable
 from isolcpuset.daemon import sweep
 from isolcpuset.daemon.grants import Grant, Group
 from isolcpuset.daemon.node import Node
@@ -31,7 +32,7 @@ def status(node: Node) -> pb.StatusReply:
         grants=grants,
         mode=node.cpusets.mode,
         missing=node.cpusets.missing,
-        warnings=map(_text, node.warnings()),
+        warnings=map(printable, node.warnings()),
         repairs=node.repairs,
         sweep=pb.Sweep(moved=tally.moved, unmovable=tally.unmovable, vanished=tally.vanished),
     )
@@ -52,7 +53,7 @@ def seen_from_container(whole: pb.StatusReply, pod_uid: str | None) -> pb.Status
 
 def intruders(isolated: CpuSet) -> list[str]:
     return [
-        _text(
+        printable(
             f"{task.name}[{task.tid}] in {cgroups.unit_of_task(task.tid)} on CPUs {mask & isolated}"
         )
         for task, mask in sweep.intruders(isolated)
@@ -94,8 +95,3 @@ def pod_grants(request: pb.SetGrantsRequest) -> tuple[list[Grant], dict[str, str
         holder = f"{pod.namespace}/{pod.name}"
         grants[pod.uid] = Grant(pod.uid, holder, True, groups, pod.auto_join_container, latency)
     return list(grants.values()), unreadable
-
-
-def _text(text: str) -> str:
-    """A cgroup's name may hold bytes that are not UTF-8, which a message may not."""
-    return text.encode(errors="replace").decode()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from isolcpuset.command import printable
 from isolcpuset.host import sysfs
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -40,8 +41,7 @@ def read(tid: int) -> Task | None:
     fields = tail.split()
     if len(fields) < 20 or fields[0] in "ZX":
         return None
-    # A task chooses its own name, which goes on to terminals and logs.
-    name = "".join(c if c.isprintable() else "?" for c in head.partition("(")[2])
+    name = printable(head.partition("(")[2])
     return Task(tid, name, fields[0], int(fields[1]), int(fields[6]), int(fields[19]))
 
 

@@ -14,7 +14,8 @@ RUNTIME_UNITS = Path("/run/systemd/system")
 RUNTIME_PROPERTIES = Path("/run/systemd/system.control")
 SECTIONS = ("Service", "Scope", "Socket", "Mount", "Swap")  # the unit types that hold tasks
 _SUFFIXES = {f".{section.lower()}" for section in (*SECTIONS, "Slice")}
-_BUS = "unix:path=/run/dbus/system_bus_socket"
+BUS_SOCKET = "/run/dbus/system_bus_socket"
+_BUS = f"unix:path={BUS_SOCKET}"
 _NAME = "org.freedesktop.systemd1"
 _MANAGER = DBusAddress("/org/freedesktop/systemd1", _NAME, f"{_NAME}.Manager")
 _GONE = {f"{_NAME}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject"}

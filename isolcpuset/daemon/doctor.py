@@ -1,0 +1,153 @@
+"""Preflight checks of a node. They only read."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from isolcpuset.daemon import dropins
+from isolcpuset.daemon.cpusets import detect
+from isolcpuset.daemon.layout import Layout
+from isolcpuset.errors import Error
+from isolcpuset.host import cgroups, kubelet, sysfs, units
+from isolcpuset.host.kubelet import Kubelet
+from isolcpuset.rpc.client import Client, DaemonError
+from isolcpuset.topology.cpuset import CpuSet
+
+_CPUS = "/sys/devices/system/cpu"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: Literal["ok", "warning", "failed"]
+    detail: str
+    remedy: str = ""
+
+
+def examine(layout: Layout) -> Iterator[Check]:
+    yield from _kernel(layout)
+    yield from _command_line(layout)
+    yield _siblings(layout)
+    yield _irqbalance(layout)
+    try:
+        yield from check_kubelet(kubelet.find(), layout)
+    except Error as error:
+        yield Check("kubelet", "warning", f"cannot read its settings: {error.message}", error.hint)
+
+
+def kernel_arguments(layout: Layout) -> str:
+    """For whole cores, so that following the advice also mends split siblings."""
+    cpus = layout.isolated | CpuSet.union(layout.split_cores())
+    if not layout.online - cpus:
+        cpus = layout.isolated
+    return (
+        f"isolcpus=managed_irq,domain,{cpus} nohz_full={cpus} rcu_nocbs={cpus}"
+        f" irqaffinity={layout.jailed - cpus}"
+    )
+
+
+def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
+    if found is None:
+        yield Check("kubelet", "ok", "none found")
+        return
+    if found.policy.lower() == "none":
+        yield Check("kubelet CPU policy", "ok", "none")
+    else:
+        yield Check(
+            "kubelet CPU policy",
+            "failed",
+            f"{found.policy}: the kubelet would hand out the isolated CPUs too",
+            "drain the node, set cpuManagerPolicy: none and delete its cpu_manager_state file",
+        )
+    isolated = len(layout.isolated & layout.online)
+    detail = f"{found.reserved_cpus.normalize():f} CPUs are reserved, and {isolated} isolated"
+    if found.reserved_cpus >= isolated:
+        yield Check("kubelet reservation", "ok", detail)
+    else:
+        yield Check(
+            "kubelet reservation",
+            "failed",
+            f"{detail}, so schedulers will overfill the jail",
+            f'set systemReserved: {{cpu: "{isolated}"}}, plus what the system needs',
+        )
+
+
+def _kernel(layout: Layout) -> Iterator[Check]:
+    try:
+        expected = detect.expect()
+        expected.check(layout)
+    except Error as error:
+        yield Check("cgroups", "failed", error.message, error.hint)
+        return
+    yield Check("cgroups", "ok", f"version {cgroups.version()}, with cpusets")
+    try:
+        with Client() as daemon:
+            status = daemon.status()
+        mode, missing = f"mode {status.mode}", list(status.missing)
+        yield from (Check("daemon", "warning", warning) for warning in status.warnings)
+    except DaemonError:
+        mode, missing = f"probably mode {expected.mode} (no daemon is running)", [*expected.missing]
+    yield Check("kernel", "ok", f"{platform.release()}, {mode}")
+    for guarantee in missing:
+        yield Check("guarantees", "warning", guarantee, "use cgroup v2 on kernel 6.11 or later")
+    if units.running() and not Path(units.BUS_SOCKET).exists():
+        yield Check("systemd", "failed", "there is no system bus", "install and start dbus")
+
+
+def _command_line(layout: Layout) -> Iterator[Check]:
+    words = (sysfs.read("/proc/cmdline") or "").split()
+    managed = any(word.startswith("isolcpus=") and "managed_irq" in word for word in words)
+    unbalanced = sysfs.read_cpu_list(f"{_CPUS}/isolated") or CpuSet()
+    tickless = sysfs.read_cpu_list(f"{_CPUS}/nohz_full") or CpuSet()
+    faults = []
+    if cpus := layout.isolated - unbalanced:
+        faults.append(
+            f"CPUs {cpus} are not in isolcpus=domain, so are shared until the daemon starts"
+        )
+    if cpus := unbalanced & layout.jailed:
+        faults.append(f"jailed CPUs {cpus} are in isolcpus=domain, so get no share of the load")
+    if not managed:
+        faults.append("without isolcpus=managed_irq, disk interrupts may stay on isolated CPUs")
+    if cpus := layout.isolated - tickless:
+        faults.append(f"CPUs {cpus} are not in nohz_full, so the timer tick interrupts them")
+    for fault in faults:
+        yield Check("command line", "warning", fault, "boot with the arguments below")
+    if not faults:
+        yield Check("command line", "ok", "isolcpus and nohz_full cover the isolated CPUs")
+
+
+def _siblings(layout: Layout) -> Check:
+    if split := CpuSet.union(layout.split_cores()):
+        return Check(
+            "SMT siblings",
+            "failed",
+            f"CPUs {split & layout.isolated} share cores with the jail, and are never granted",
+            f"isolate CPUs {split - layout.isolated} too, or neither",
+        )
+    return Check("SMT siblings", "ok", "every isolated core is isolated whole")
+
+
+def _irqbalance(layout: Layout) -> Check:
+    for process in psutil.process_iter(["name", "environ"]):
+        if process.info["name"] != "irqbalance":
+            continue
+        if process.info["environ"] is None:
+            return Check("irqbalance", "warning", "running, with unknown settings", "run as root")
+        lines = "\n".join(f"{name}={value}" for name, value in process.info["environ"].items())
+        # Given no list, it avoids the CPUs that the kernel isolates.
+        banned = dropins.irqbalance_ban(lines) or CpuSet.union(
+            sysfs.read_cpu_list(f"{_CPUS}/{name}") or CpuSet() for name in ("isolated", "nohz_full")
+        )
+        if cpus := layout.isolated - banned:
+            return Check(
+                "irqbalance",
+                "warning",
+                f"it may put interrupts on CPUs {cpus}",
+                f"start the daemon, or set IRQBALANCE_BANNED_CPULIST={layout.isolated}",
+            )
+        return Check("irqbalance", "ok", "it avoids the isolated CPUs")
+    return Check("irqbalance", "ok", "not running")
