@@ -20,4 +20,6 @@ def command(force: bool) -> None:
     store = Store(PRIVATE_DIR)
     with store.lock():
         changed = lifecycle.reset(store, force=force)
+    for warning in store.warnings:
+        click.echo(f"warning: {warning}", err=True)
     click.echo("The node is as it was." if changed else "There is nothing to undo.", err=True)

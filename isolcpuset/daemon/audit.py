@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from isolcpuset.daemon import sweep
-from isolcpuset.host import cgroups, irqs, sysfs
+from isolcpuset.errors import Error
+from isolcpuset.host import cgroups, irqs, sysfs, tasks
 from isolcpuset.host.irqs import Irq
 from isolcpuset.host.owners import owner_of
 from isolcpuset.topology.cpuset import CpuSet
@@ -30,6 +31,11 @@ class Finding:
 
 def audit(isolated: CpuSet, jail: CpuSet, allow: Sequence[str] = ()) -> list[Finding]:
     """`allow` has patterns for the names or cgroups of tasks that belong there."""
+    if not ((kthreadd := tasks.read(2)) and kthreadd.kernel):
+        raise Error(
+            "not every task can be seen from here, so an audit would prove nothing",
+            hint="run it as root on the host, or in a pod with hostPID",
+        )
     return [
         *_tasks(isolated, jail, allow),
         *_irqs(isolated, jail),

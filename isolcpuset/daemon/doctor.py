@@ -52,7 +52,11 @@ def kernel_arguments(layout: Layout) -> str:
 
 def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
     if found is None:
-        yield Check("kubelet", "ok", "none found")
+        if any(cgroups.MOUNT.glob("kubepods*")) or any(cgroups.V1_CPUSET.glob("kubepods*")):
+            remedy = "see that its CPU policy is none, and that it reserves the isolated CPUs"
+            yield Check("kubelet", "warning", "there are pods, but no kubelet process", remedy)
+        else:
+            yield Check("kubelet", "ok", "none found")
         return
     if found.policy.lower() == "none":
         yield Check("kubelet CPU policy", "ok", "none")

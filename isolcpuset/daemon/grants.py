@@ -57,20 +57,19 @@ def admit(
 ) -> tuple[dict[str, Grant], dict[str, str]]:
     """The books with these as the only pod grants, and why some of them were refused.
 
-    In a clash the holder wins over the newcomer, whatever the order of the offers.
+    In a clash the holder wins over a newcomer or a new reserve, whatever the order of the offers.
     """
 
-    def seniority(grant: Grant) -> tuple[bool, bool]:
-        held = books.get(grant.key)
-        return held is None or not grant.reserved <= held.reserved, grant.key not in seated
+    def is_new(grant: Grant) -> bool:
+        return grant.key not in books or not grant.reserved <= books[grant.key].reserved
 
     accepted = {key: grant for key, grant in books.items() if not grant.pod}
     taken = reserved(accepted.values())
     refused = {}
-    for grant in sorted(offered, key=seniority):
+    for grant in sorted(offered, key=lambda grant: (is_new(grant), grant.key not in seated)):
         if outside := grant.reserved - layout.isolated:
             refused[grant.key] = f"CPUs {outside} are not isolated on this node"
-        elif kept := grant.reserved & layout.host_reserve:
+        elif (kept := grant.reserved & layout.host_reserve) and is_new(grant):
             refused[grant.key] = f"CPUs {kept} are in the host's reserve"
         elif clash := grant.reserved & taken:
             holders = ", ".join(g.holder for g in accepted.values() if g.reserved & clash)

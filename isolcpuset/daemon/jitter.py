@@ -40,9 +40,16 @@ def compare(tool: str, seconds: int, groups: Sequence[str]) -> dict[str, Measure
         jail = CpuSet.parse(status.jailed) & CpuSet(os.sched_getaffinity(0))
         if not jail:
             raise Error("this process is not in the jail", hint="start it without `isolcpuset run`")
+        on_host = status.HasField("sweep")
+        for grant in () if on_host else status.grants:
+            asked = (CpuSet.parse(g.cpus) for g in grant.groups if not groups or g.name in groups)
+            if busy := CpuSet.union(asked) & CpuSet.parse(grant.joined):
+                raise Error(
+                    f"a workload runs on CPUs {busy}, and {tool} would stall it",
+                    hint="name an unused --group, or measure before the workload starts",
+                )
         # Only that thread joins, and the tool that it starts is born on its CPUs.
         tid = thread.submit(threading.get_native_id).result()
-        on_host = status.HasField("sweep")
         with daemon.joined(groups=groups, cpus=int(on_host), threads=[tid]) as joined:
             granted = thread.submit(measure, tool, joined.cpus[0], seconds)
             return {"jailed": measure(tool, max(jail), seconds), "granted": granted.result()}

@@ -99,7 +99,7 @@ def _join_family(node: Node, grant: Grant, first: int, anchor: str) -> None:
         process, moved = psutil.Process(first), set[int]()
         # Once a process has moved its new children are born in the seat, so this ends.
         while family := {first, *(c.pid for c in process.children(recursive=True))} - moved:
-            outside = family - set(node.threads(seat))
+            outside = {pid for pid in family - set(node.threads(seat)) if anchor_of(pid) == anchor}
             for pid in outside:
                 with suppress(ProcessLookupError):
                     _move(node, seat, pid, [])
@@ -182,6 +182,8 @@ def _seat(
             "a process in the root cgroup cannot join",
             hint="start it in a unit, as with `systemd-run --scope`",
         )
+    if not anchor.isprintable():
+        raise Refusal(f"the cgroup {anchor!a} has an unprintable name", hint="rename it")
     if not cpus & node.layout.refreshed().online:
         raise Refusal(f"CPUs {cpus} are offline", hint="bring them online")
     existing = None

@@ -14,8 +14,8 @@ from isolcpuset.daemon.grants import Grant, Group, Seat
 from isolcpuset.daemon.layout import ROOT, Layout, resolve
 from isolcpuset.daemon.node import Node
 from isolcpuset.daemon.reconciler import Reconciler
-from isolcpuset.daemon.store import State, Store, Undo, write_atomically
-from isolcpuset.daemon.undo import give_back, snapshot
+from isolcpuset.daemon.store import State, Store, write_atomically
+from isolcpuset.daemon.undo import give_back, recall, snapshot
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, node_file, tasks
 from isolcpuset.host.owners import owner_of
@@ -53,7 +53,7 @@ def preview(layout: Layout) -> Iterator[str]:
 def take_over(config: Config, layout: Layout, store: Store) -> Node:
     """Build the jail, adopting what an earlier daemon left. A first build that fails is undone."""
     detect.expect().check(layout)
-    undo = store.load(Undo)
+    undo = recall(store)
     if undo and undo.isolated != layout.isolated:
         log.info("the isolated CPUs change from %s to %s", undo.isolated, layout.isolated)
         reset(store, force=False)
@@ -63,8 +63,11 @@ def take_over(config: Config, layout: Layout, store: Store) -> Node:
     if undo is None:
         undo = snapshot(layout)
         store.save(undo)
+    if not undo.mode:
+        undo.mode = detect.probe(layout).mode
+        store.save(undo)
 
-    cpusets = detect.probe(layout)
+    cpusets = detect.named(undo.mode)
     seats, anchors = cpusets.survey(layout)
     if state is None:
         state = _recover(seats, cpusets, layout)
@@ -78,11 +81,11 @@ def take_over(config: Config, layout: Layout, store: Store) -> Node:
 
 def reset(store: Store, *, force: bool) -> bool:
     """Undo everything. False if no daemon had changed this node."""
-    undo = store.load(Undo)
+    undo = recall(store)
     if undo is None:
         return False
     layout = resolve(Config(isolated=undo.isolated))
-    cpusets = detect.expect()
+    cpusets = detect.named(undo.mode)
     seats, anchors = cpusets.survey(layout)
     if seats and not force:
         raise Error(

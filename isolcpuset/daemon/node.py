@@ -43,10 +43,10 @@ class Node:
 
     def build(self) -> list[str]:
         """Set the node up, or adopt it. Returns what could not be done."""
-        self._commit(self.state.grants, filter(self.is_occupied, self.state.seats))
         self._surroundings = self._reconciler.surround(self.layout)
+        self._commit(self.state.grants, filter(self.is_occupied, self.state.seats))
         sweep.sweep(self.layout, self.tally, first=True)
-        return self.problems + self._surroundings
+        return self.problems
 
     def reconcile(self, *, thorough: bool) -> None:
         """Release what is unused and repair drift; if thorough, in interrupts and tasks too."""

@@ -1,6 +1,8 @@
 """The one place that moves the node towards the wanted state: plan, apply, read back."""
 
+import errno
 import logging
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,12 +15,16 @@ from isolcpuset.daemon.layout import Layout
 from isolcpuset.daemon.steps import Step, Write
 from isolcpuset.daemon.store import Store, Undo
 from isolcpuset.errors import Error
+from isolcpuset.host import units
 from isolcpuset.host.units import Systemd
+from isolcpuset.topology.cpuset import CpuSet
 
 log = logging.getLogger(__name__)
 
 # Seconds before each round. The kernel frees a dead cgroup's CPUs a moment after its removal.
 _ROUNDS = (0, 0, 0.02, 0.1, 0.3)
+# How kernels refuse to move an interrupt that they place themselves.
+_MANAGED = (errno.EIO, errno.EPERM)
 
 
 class Reconciler:
@@ -42,23 +48,29 @@ class Reconciler:
         self._anchors |= wanted
         problems = self.converge(plan)
         if not problems:
-            self._forget(quiet.returnable(seats, self.undo.files, lift_quota=lift_quota))
-            if self._anchors != wanted:
-                self._forget_vanished()
+            returned = quiet.returnable(seats, self.undo.files, lift_quota=lift_quota)
+            if returned or self._anchors != wanted:
+                self._tell_stopped_services(layout)
+            self._forget(returned)
             self._anchors = wanted
         return problems
 
     def surround(self, layout: Layout) -> list[str]:
         """Keep the drop-ins in place, and interrupts and kernel work away."""
+        problems = self.converge(lambda: dropins.plan(layout, dict(self.cpusets.jailed_units)))
         steps = [step for step in quiet.plan_masks(layout) if step not in self._unmovable]
-        # The kernel alone places a managed IRQ: a write gets EIO, or EPERM in later kernels.
-        self._unmovable.update(self._apply(steps))
-        self._forget_vanished()
-        return self.converge(lambda: dropins.plan(layout, dict(self.cpusets.jailed_units)))
+        for step, error in self._apply(steps).items():
+            code = getattr(error, "errno", None)
+            if code in _MANAGED:
+                self._unmovable.add(step)
+            elif code != errno.ENOENT:  # such as ENOSPC, when the jail is out of IRQ vectors
+                problems.append(f"cannot {step}: {_reason(error)}")
+        self._forget([path for path in self._vanished() if not units.has_properties(path.parent)])
+        return problems
 
     def converge(self, plan: Callable[[], Iterable[Step]]) -> list[str]:
         """Apply until nothing is left to plan. One failed step does not hold up the others."""
-        failures: dict[Step, str] = {}
+        failures: dict[Step, Exception] = {}
         for pause in _ROUNDS:
             steps = list(plan())
             if not steps:
@@ -67,9 +79,10 @@ class Reconciler:
                 time.sleep(pause)
                 steps = list(plan())
             failures = self._apply(steps)
-        return [f"cannot {step}: {failures.get(step, 'it does not last')}" for step in plan()]
+        undone = Error("it does not last")
+        return [f"cannot {step}: {_reason(failures.get(step, undone))}" for step in plan()]
 
-    def _apply(self, steps: Sequence[Step]) -> dict[Step, str]:
+    def _apply(self, steps: Sequence[Step]) -> dict[Step, Exception]:
         originals = {
             str(step.path): step.was
             for step in steps
@@ -80,28 +93,34 @@ class Reconciler:
         if originals:
             self.undo.files |= originals
             self._store.save(self.undo)
-        failures = {}
+        failures: dict[Step, Exception] = {}
         for step in steps:
             log.debug("%s", step)
             try:
                 step.apply(self.systemd)
                 self.changes += 1
-            except OSError as error:
-                failures[step] = error.strerror or str(error)
-            except Error as error:
-                failures[step] = str(error)
+            except (OSError, Error) as error:
+                failures[step] = error
         return failures
 
-    def _forget_vanished(self) -> None:
-        """A stopped service would start again with what systemd was last told."""
-        gone = [Path(name) for name in self.undo.files if not Path(name).exists()]
-        for path in gone:
+    def _vanished(self) -> list[Path]:
+        return [Path(name) for name in self.undo.files if not os.path.exists(name)]
+
+    def _tell_stopped_services(self, layout: Layout) -> None:
+        """Or they would start again with the CPUs and the quota of their last grant."""
+        for path in self._vanished():
+            value = self.undo.files[str(path)]
+            if path.name == "cpuset.cpus":
+                value = str(layout.confine(CpuSet.parse(value)))
             with suppress(FileNotFoundError, Error):
-                Write(path, self.undo.files[str(path)]).apply(self.systemd)
-        self._forget(gone)
+                Write(path, value).apply(self.systemd)
 
     def _forget(self, paths: Collection[Path]) -> None:
         if paths:
             for path in paths:
                 del self.undo.files[str(path)]
             self._store.save(self.undo)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

@@ -64,8 +64,12 @@ class Relay:
         listener.setblocking(False)
         listener.bind(str(draft))
         listener.listen(socket.SOMAXCONN)
-        draft.chmod(0o666)
-        self._inode = draft.lstat().st_ino
+        found = os.open(draft, os.O_PATH | os.O_NOFOLLOW)  # a link put in its place is not followed
+        try:
+            os.chmod(f"/proc/self/fd/{found}", 0o666)
+            self._inode = os.fstat(found).st_ino
+        finally:
+            os.close(found)
         draft.replace(self._path)
         if self._listening:
             self._listening.cancel()

@@ -47,7 +47,7 @@ class Daemon:
                 cpus=str(seat.cpus),
                 numa=seat.mems,
                 groups=map(messages.group, groups),
-                eal_args=eal.arguments(groups),
+                eal_args=eal.arguments(groups, pod=not caller.on_host),
                 warnings=node.cautions(seat),
             )
 

@@ -27,6 +27,12 @@ class Write:
     was: str | None = None
 
     def apply(self, systemd: Systemd) -> None:
+        try:
+            self._tell(systemd)
+        finally:  # systemd writes later, and not at all where it believes the value is there
+            write(self.path, self.value)
+
+    def _tell(self, systemd: Systemd) -> None:
         group = self.path.parent
         unit = units.unit_of(group) if units.running() else None
         # A service's properties outlive its cgroup; naming a vanished slice would create it.
@@ -35,8 +41,6 @@ class Write:
                 systemd.allow_cpus(unit, CpuSet.parse(self.value))
             elif self.path.name in ("cpu.max", "cpu.cfs_quota_us"):
                 systemd.limit_cpu_time(unit, cgroups.quota(self.path, self.value))
-        # systemd writes later, and not at all where it believes the value is there already.
-        write(self.path, self.value)
 
     def __str__(self) -> str:
         return f"write {self.value!r} to {self.path}"

@@ -45,6 +45,7 @@ class Undo(Record, kw_only=True):
 
     FILE = "undo.json"
     isolated: CpuSet
+    mode: str = ""  # kept, since a trial partition needs a free CPU
     files: dict[str, str] = {}
     usual_affinity: CpuSet  # pid 1's, which most tasks inherit
     affinities: dict[str, CpuSet] = {}  # of the tasks that had another, by identity
@@ -111,7 +112,8 @@ def write_atomically(path: Path, data: bytes) -> None:
     draft = path.with_name(f".{path.name}.new")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "wb") as file:
+        draft.unlink(missing_ok=True)
+        with open(draft, "xb") as file:  # never through a link that someone left there
             os.fchmod(file.fileno(), 0o644)
             file.write(data)
             file.flush()

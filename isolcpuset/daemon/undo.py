@@ -6,11 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from isolcpuset.daemon import dropins
-from isolcpuset.daemon.layout import Layout
+from isolcpuset.daemon.layout import ROOT, Layout
 from isolcpuset.daemon.reconciler import Reconciler
 from isolcpuset.daemon.steps import Step, Write, set_affinity, write
-from isolcpuset.daemon.store import Undo
-from isolcpuset.host import cgroups, irqs, sysfs, tasks, units
+from isolcpuset.daemon.store import Store, Undo
+from isolcpuset.host import cgroups, irqs, node_file, sysfs, tasks, units
+from isolcpuset.host import cpus as host_cpus
 from isolcpuset.topology.cpuset import CpuSet
 
 
@@ -23,6 +24,23 @@ def snapshot(layout: Layout) -> Undo:
         if (mask := tasks.affinity(tid)) != usual and (task := tasks.read(tid)) and task.movable
     }
     return Undo(isolated=layout.isolated, usual_affinity=usual, affinities=others)
+
+
+def recall(store: Store) -> Undo | None:
+    """None if no daemon has changed this node. If the record is lost, the kernel's defaults."""
+    undo = store.load(Undo)
+    if undo or not (published := node_file.read(ROOT)):
+        return undo
+    store.warnings.append("the node's earlier settings are lost, so a reset restores defaults")
+    online = host_cpus.online(ROOT)
+    usual = online - (sysfs.read_cpu_list(ROOT / host_cpus.CPUS / "isolated") or CpuSet())
+    files = {irqs.DEFAULT_MASK: online.mask(), irqs.WORKQUEUE_MASK: usual.mask()}
+    if cgroups.version() == 1:
+        files[cgroups.V1_CPUSET / "cpuset.sched_load_balance"] = "1"
+    else:
+        files |= {top / "cpuset.cpus": "" for top in cgroups.children(cgroups.MOUNT)}
+    originals = {str(path): was for path, was in files.items()}
+    return Undo(isolated=published.isolated, files=originals, usual_affinity=usual)
 
 
 def give_back(reconciler: Reconciler, layout: Layout, anchors: set[str]) -> list[str]:

@@ -11,6 +11,7 @@ from isolcpuset.topology.cpuset import CpuSet
 MOUNT = Path("/sys/fs/cgroup")
 V1_CPUSET = MOUNT / "cpuset"
 V1_CPU = MOUNT / "cpu"
+MAX_DEPTH = 32  # a user can nest cgroups without end
 
 
 @cache
@@ -25,13 +26,13 @@ def children(group: Path) -> list[Path]:
     try:
         with os.scandir(group) as entries:
             return [group / name for name in sorted(e.name for e in entries if e.is_dir())]
-    except FileNotFoundError:
+    except OSError:  # also a path that is too long to name
         return []
 
 
 def walk(group: Path) -> Iterator[Path]:
-    """Every cgroup below this one, parents first."""
-    for child in children(group):
+    """Every cgroup below this one, parents first, down to MAX_DEPTH."""
+    for child in children(group) if len(group.parts) - len(MOUNT.parts) < MAX_DEPTH else ():
         yield child
         yield from walk(child)
 
@@ -57,10 +58,23 @@ def hands_down_cpuset(group: Path) -> bool:
     return "cpuset" in (sysfs.read(f"{group}/cgroup.subtree_control") or "").split()
 
 
+def is_roots(group: Path) -> bool:
+    """Whether root made it. A user may give a cgroup that is delegated to them any name."""
+    try:
+        return group.stat().st_uid == 0
+    except OSError:
+        return False
+
+
 def of_task(tid: int, *controllers: str) -> str | None:
     """A task's cgroup: on v1, in the first of these hierarchies that is mounted."""
+    try:
+        text = os.fsdecode(Path(f"/proc/{tid}/cgroup").read_bytes())
+    except OSError:
+        return None
     paths = {}
-    for line in (sysfs.read(f"/proc/{tid}/cgroup") or "").splitlines():
+    # A user may name a cgroup with anything but a newline, so nothing else ends or trims a line.
+    for line in text.split("\n")[:-1]:
         _, names, path = line.split(":", 2)
         paths.update(dict.fromkeys(names.split(","), path))
     wanted = controllers if version() == 1 else ("",)

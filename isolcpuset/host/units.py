@@ -1,5 +1,6 @@
 """systemd, over D-Bus. It rewrites a unit's cgroup files on reload, so it must be told."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,8 @@ _BUS = f"unix:path={BUS_SOCKET}"
 _NAME = "org.freedesktop.systemd1"
 _MANAGER = DBusAddress("/org/freedesktop/systemd1", _NAME, f"{_NAME}.Manager")
 _GONE = {f"{_NAME}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject"}
-_TIMEOUT = 60.0
+_TIMEOUT = 30.0
+_RETRY_SECONDS = 30.0
 _UNLIMITED = 2**64 - 1
 
 
@@ -33,11 +35,17 @@ def unit_of(group: Path) -> str | None:
     return group.name.removeprefix("_") if group.suffix in _SUFFIXES and not nested else None
 
 
+def has_properties(group: Path) -> bool:
+    """Whether systemd keeps run-time settings for this cgroup's unit, which outlive a stop."""
+    return group.suffix == ".service" and (RUNTIME_PROPERTIES / f"{unit_of(group)}.d").exists()
+
+
 class Systemd:
     """Connects when first needed, and again after the bus restarts."""
 
     def __init__(self) -> None:
         self._connection: Any = None
+        self._silent_until = 0.0
 
     def allow_cpus(self, unit: str, cpus: CpuSet) -> None:
         mask = cpus.bits.to_bytes((cpus.bits.bit_length() + 7) // 8, "little")
@@ -68,6 +76,8 @@ class Systemd:
 
     def _call(self, message: Any) -> Any:
         """The reply's body, or None if the unit is gone."""
+        if time.monotonic() < self._silent_until:  # or each step of a plan would wait in turn
+            raise Error("systemd does not answer on the system bus", hint="check dbus")
         while True:
             fresh = self._connection is None
             try:
@@ -81,7 +91,9 @@ class Systemd:
                 raise Error(f"systemd refused: {' '.join(map(str, error.data))}") from error
             except OSError as error:
                 self._connection = None
-                if fresh:
+                if isinstance(error, TimeoutError):
+                    self._silent_until = time.monotonic() + _RETRY_SECONDS
+                if fresh or isinstance(error, TimeoutError):
                     raise Error(
                         f"cannot reach systemd on the system bus: {error}",
                         hint="install and start dbus",

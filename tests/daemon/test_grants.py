@@ -44,6 +44,11 @@ def test_a_bad_offer_is_refused_and_the_holder_keeps_its_cpus(offer, reason):
     assert reason in refused["new"]
 
 
+def test_a_new_reserve_evicts_nobody():
+    books = {"a": pod("a", "7")}
+    assert admit(books.values(), books, {"a"}, LAYOUT) == (books, {})
+
+
 def test_a_holder_cannot_grow_into_another():
     books = {"a": pod("a", "1"), "b": pod("b", "2")}
     accepted, refused = admit([pod("a", "1-2"), books["b"]], books, {"a"}, LAYOUT)
@@ -84,7 +89,8 @@ def test_eal_arguments_name_cores_memory_and_devices():
         ),
         Group("helpers", cpus("4")),
     ]
-    assert " ".join(eal.arguments(groups)) == (
-        "--lcores 0@130,1@131,2@4 --socket-mem 0,2048 --socket-limit 0,2048 -a 0000:1b:00.2"
+    assert " ".join(eal.arguments(groups, pod=True)) == (
+        "--lcores 0@130,1@131 --socket-mem 0,2048 --socket-limit 0,2048 -a 0000:1b:00.2"
     )
-    assert eal.arguments(groups[1:]) == ["--lcores", "0@4", "--no-pci"]
+    assert eal.arguments(groups[1:], pod=True) == ["--lcores", "0@4", "--no-pci"]
+    assert eal.arguments(groups[1:], pod=False) == ["--lcores", "0@4"]

@@ -53,6 +53,7 @@ def work(seed):
         time.sleep(dice.random())
         return
     note("joined")
+    assert os.sched_getaffinity(os.getppid()).isdisjoint(cpus)
     with open(FOLDER / f"core-{cpus[0] // 2}", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises if the core was given twice
         time.sleep(dice.random())

@@ -109,6 +109,7 @@ class Node:
             self.run(f"systemctl stop isolcpuset; rm {STATE}; systemctl start isolcpuset")
 
     def close(self):
+        self.run("systemctl reset-failed")  # also forgets restarts, which the unit limits
         if self.cleanups:
             self.run("\n".join(reversed(self.cleanups)), check=False)
         if any(grant["pod_uid"] for grant in self.status()["grants"]):

@@ -48,6 +48,17 @@ def test_a_container_cannot_ask_as_a_host_process(host):
         assert refusal(container, "daemon.join(cpus=1)") == "PERMISSION_DENIED"
 
 
+@pytest.mark.guest("v2")
+def test_a_cgroups_name_cannot_make_a_pod_of_a_user(node):
+    node.set_grants(a1="2")
+    user = node.service("User=nobody", "Delegate=yes")
+    name = "x\r0::/kubepods.slice/kubepods-poda1.slice/c"
+    folder = f"Path({f'/sys/fs/cgroup/system.slice/{user.unit}/{name}'!r})"
+    user(f"{folder}.mkdir(parents=True), ({folder} / 'cgroup.procs').write_text('0')")
+    assert refusal(user, "daemon.join()") == "INVALID_ARGUMENT"  # as for any host process
+    assert refusal(user, "daemon.join(cpus=1)") == "PERMISSION_DENIED"
+
+
 def test_host_processes_need_root_or_the_group_and_draw_on_the_reserve(node):
     node.set_grants()
     root = node.service()

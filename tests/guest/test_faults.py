@@ -134,6 +134,40 @@ def test_f7_f8_a_killed_daemon_leaves_workloads_isolated_and_adopts_them(host):
     assert (host.status()["free"], host.run(masks).stdout) == ("2-3", before)
 
 
+def test_a_restart_with_every_cpu_in_use_changes_nothing(host):
+    mode, service = host.status()["mode"], host.service()
+    thread = service("spawn()")
+    service(f"daemon.join(cpus=4, smt=True, threads=[{thread}])")
+    host.run("systemctl restart isolcpuset")
+    assert (host.status()["mode"], service(f"mask(), mask({thread})")) == (mode, [JAIL, "2-3,6-7"])
+
+
+def test_a_service_keeps_its_commands_and_starts_again_in_the_jail(host):
+    host.later("rm /run/systemd/system/holder.service; systemctl stop holder")
+    joiner = "isolcpuset run --cpus 1 -- sh -c '>/run/joined; exec sleep 1d'"
+    host.guest.put(
+        "/run/systemd/system/holder.service",
+        "[Service]\nDelegate=yes\nExecStartPre=sh -c 'taskset -pc $$$$ >/run/started'\n"
+        f"ExecStart={joiner}\nExecReload=sh -c 'taskset -pc $$$$ >/run/reloaded'\n",
+    )
+    host.run("""
+        rm -f /run/joined; systemctl daemon-reload; systemctl start holder
+        until test -e /run/joined; do sleep 0.3; done
+        systemctl reload holder; systemctl stop holder
+    """)
+    host.wait_until_free()
+    host.kill_daemon()
+    host.run("systemctl start holder; systemctl stop holder")
+    assert host.run("cut -d: -f2 /run/started /run/reloaded").stdout.split() == ["0,1,4,5"] * 2
+
+
+@pytest.mark.guest("v2")
+def test_a_sibling_that_lists_the_cpus_does_not_block_a_join(host):
+    host.later("systemctl stop squatter")
+    host.run("systemd-run -qG --unit=squatter -p AllowedCPUs=2 sleep 1d")
+    assert host.service()("daemon.join(cpus=1, numa=0).cpus") == [2]
+
+
 def test_corrupt_state_is_recovered_from_the_kernel_and_stale_state_is_dropped(host):
     service, pod = host.service(), host.container("a1")
     service("daemon.join(cpus=1, numa=1)")

@@ -69,15 +69,9 @@ def anchor_of(tid: int) -> str | None:
 
 
 def is_seated(tid: int) -> bool:
-    """Only root's cgroups count: a user may give one delegated to them any name."""
     cgroup = cgroups.of_task(tid, "cpuset") or ""
-    if not _A_SEAT.search(cgroup):
-        return False
     root = cgroups.MOUNT if cgroups.version() == 2 else cgroups.V1_CPUSET
-    try:
-        return Path(f"{root}{cgroup}").stat().st_uid == 0
-    except FileNotFoundError:
-        return False
+    return bool(_A_SEAT.search(cgroup)) and cgroups.is_roots(Path(f"{root}{cgroup}"))
 
 
 def ensure(path: Path, value: object, *, foreign: bool = False) -> Iterator[Step]:

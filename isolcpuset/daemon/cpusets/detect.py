@@ -8,6 +8,8 @@ from isolcpuset.daemon.layout import Layout
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups
 
+_KINDS = (partitions.Partitions, Units, V1)
+
 
 def probe(layout: Layout) -> Cpusets:
     """Decide by a trial partition, which is a write."""
@@ -15,6 +17,10 @@ def probe(layout: Layout) -> Cpusets:
     if isinstance(likely, V1):
         return likely
     return partitions.Partitions() if partitions.work_here(layout) else Units()
+
+
+def named(mode: str) -> Cpusets:
+    return next((kind() for kind in _KINDS if kind.mode == mode), None) or expect()
 
 
 def expect() -> Cpusets:

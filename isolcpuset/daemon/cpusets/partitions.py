@@ -109,14 +109,20 @@ def _plan_claims(
             if cpus & layout.online:
                 remake.append(path)
     yield from (Write(p / CLAIM, str(kept[p])) for p in reversed(order) if kept[p] != found[p])
-    yield from (Write(p / CLAIM, str(wanted[p])) for p in order if wanted[p] != kept[p])
+    for path in order:
+        if wanted[path] != kept[path]:
+            # The kernel refuses a claim that covers all of a sibling's list.
+            for sibling in cgroups.children(path.parent):
+                if sibling not in wanted and (own := cgroups.cpus(sibling)) and own <= wanted[path]:
+                    yield from confine(sibling, layout)
+            yield Write(path / CLAIM, str(wanted[path]))
     yield from (Write(path / PARTITION, "isolated") for path in remake)
 
 
 def work_here(layout: Layout) -> bool:
     """Try one below a jailed parent. Kernels 6.7 to 6.10 have the files but refuse that
     (commit 737bb142a00d), and distributions backport, so the version says nothing."""
-    if sysfs.read(POOL / PARTITION) == "isolated" or cgroups.cpus(POOL.parent, CLAIM):
+    if POOL.exists():
         return True
     trial = MOUNT / f"{HOME}-trial"
     write(MOUNT / "cgroup.subtree_control", "+cpuset")

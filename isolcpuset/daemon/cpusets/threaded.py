@@ -20,6 +20,10 @@ from isolcpuset.host import cgroups, sysfs
 from isolcpuset.host.cgroups import MOUNT
 from isolcpuset.topology.cpuset import CpuSet
 
+# Where systemd runs ExecStop= and the like for a service with Delegate=yes. Beside a threaded
+# cgroup, one that is not threaded can hold no task.
+CONTROL = ".control"
+
 
 class Threaded(Cpusets):
     def leaf(self, seat: Seat) -> Path:
@@ -28,7 +32,7 @@ class Threaded(Cpusets):
     def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
         seats, anchors = [], set()
         for found in cgroups.walk(MOUNT):
-            if found.name == HOME and found.parent != MOUNT and owned_by_root(found):
+            if found.name == HOME and found.parent != MOUNT and cgroups.is_roots(found):
                 anchor = name(found.parent)
                 anchors.add(anchor)
                 seats += [
@@ -46,6 +50,8 @@ class Threaded(Cpusets):
         for home in homes:
             yield from threaded(home)
             yield from hand_down_cpuset(home)
+            if home.parent.suffix == ".service":
+                yield from threaded(home.parent / CONTROL)
 
     def plan_seats(self, seats: Iterable[Seat]) -> Iterator[Step]:
         for seat in seats:
@@ -76,9 +82,13 @@ class Threaded(Cpusets):
                 yield from self.plan_demolition(home)
 
     def plan_demolition(self, home: Path) -> Iterator[Step]:
-        yield Remove(home)
+        control = home.parent / CONTROL
+        ours = [home]
+        if sysfs.read(control / "cgroup.type") == "threaded" and not cgroups.threads(control):
+            ours.insert(0, control)
+        yield from map(Remove, ours)
         # With tasks and a controller to hand down, it could have none but threaded children.
-        if cgroups.children(home.parent) == [home] and cgroups.hands_down_cpuset(home.parent):
+        if cgroups.children(home.parent) == ours and cgroups.hands_down_cpuset(home.parent):
             yield Write(home.parent / "cgroup.subtree_control", "-cpuset")
 
 
@@ -92,13 +102,6 @@ def name(group: Path) -> str:
 
 def leaves(home: Path) -> list[Path]:
     return [child for child in cgroups.children(home) if child.name.startswith(SEAT)]
-
-
-def owned_by_root(group: Path) -> bool:
-    try:
-        return group.stat().st_uid == 0
-    except FileNotFoundError:
-        return False
 
 
 def granted_below(seats: Iterable[Seat]) -> dict[Path, CpuSet]:
