@@ -76,7 +76,12 @@ def pytest_generate_tests(metafunc):
         return
     if not any(mark.args[0] == "kind" for mark in metafunc.definition.iter_markers("parametrize")):
         marker = metafunc.definition.get_closest_marker("guest")
-        metafunc.parametrize("kind", marker.args if marker and marker.args else ["v2"])
+        kinds = marker.args if marker and marker.args else ["v2"]
+        everywhere = metafunc.definition.get_closest_marker("essential")
+        long = [[] if kind == "v2" or everywhere else pytest.mark.full for kind in kinds]
+        metafunc.parametrize(
+            "kind", [pytest.param(k, marks=m) for k, m in zip(kinds, long, strict=True)]
+        )
 
 
 @pytest.hookimpl(tryfirst=True)

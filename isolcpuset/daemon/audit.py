@@ -1,6 +1,7 @@
 """Everything that can run or fire on an isolated CPU. It only reads, and needs no daemon."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,6 +16,7 @@ from isolcpuset.host.owners import owner_of
 from isolcpuset.topology.cpuset import CpuSet
 
 Verdict = Literal["movable", "pending", "unmovable", "allowed"]
+_ADMIN_QUEUE = re.compile(r"nvme\d+q0|virtio\d+-config")  # unlike a disk's other interrupts
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ def _is_fixed(irq: Irq, handlers: list[str]) -> bool:
     debug = sysfs.read(f"/sys/kernel/debug/irq/irqs/{irq.number}")
     if debug is not None:
         return "IRQD_AFFINITY_MANAGED" in debug or "IRQD_NO_BALANCING" in debug
+    if any(_ADMIN_QUEUE.fullmatch(handler) for handler in handlers):
+        return False
     return handlers == ["timer"] or irq.allowed in _queue_masks(irq.number)
 
 

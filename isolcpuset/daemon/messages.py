@@ -5,7 +5,7 @@ from isolcpuset.daemon import sweep
 from isolcpuset.daemon.grants import Grant, Group
 from isolcpuset.daemon.node import Node
 from isolcpuset.errors import InputError
-from isolcpuset.host import cgroups
+from isolcpuset.host import cgroups, tasks
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -14,7 +14,7 @@ def status(node: Node) -> pb.StatusReply:
     layout, state = node.layout, node.state
     grants = [
         pb.Grant(
-            holder=grant.holder,
+            holder=_holder(grant),
             pod_uid=grant.key if grant.pod else "",
             cpus=str(grant.cpus),
             idle=str(grant.reserved - grant.cpus),
@@ -36,6 +36,12 @@ def status(node: Node) -> pb.StatusReply:
         repairs=node.repairs,
         sweep=pb.Sweep(moved=tally.moved, unmovable=tally.unmovable, vanished=tally.vanished),
     )
+
+
+def _holder(grant: Grant) -> str:
+    """A host process goes by its present name: `run` has since become its command."""
+    task = None if grant.pod else tasks.read(int(grant.key.partition("@")[0]))
+    return f"{task.name}[{task.tid}]" if task and task.identity == grant.key else grant.holder
 
 
 def seen_from_container(whole: pb.StatusReply, pod_uid: str | None) -> pb.StatusReply:

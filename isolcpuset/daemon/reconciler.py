@@ -41,7 +41,9 @@ class Reconciler:
         """Build the jail and exactly these seats. Returns what could not be done."""
 
         def plan() -> Iterator[Step]:
-            yield from self.cpusets.plan(layout, seats, self._anchors)
+            # A holder may exit, and its cgroup go, between two rounds.
+            standing = [s for s in seats if self.cpusets.can_stand(s)]
+            yield from self.cpusets.plan(layout, standing, self._anchors)
             yield from quiet.plan_loans(seats, self.undo.files, lift_quota=lift_quota)
 
         wanted = {seat.anchor for seat in seats}

@@ -5,6 +5,7 @@ import logging
 import resource
 import signal
 from contextlib import suppress
+from dataclasses import astuple
 from typing import Any
 
 import grpc
@@ -51,7 +52,7 @@ async def _serve(node: Node) -> None:
     relay.listen()
 
     summary = f"isolated {node.layout.isolated}, jailed {node.layout.jailed} ({node.cpusets.mode})"
-    log.info("%s; swept: %s", summary, node.tally)
+    log.info("%s; %d tasks moved, %d unmovable, %d vanished", summary, *astuple(node.tally))
     for missing in node.cpusets.missing:
         log.warning("not guaranteed in full: %s", missing)
     supervisor.notify(f"READY=1\nSTATUS={summary}")

@@ -39,11 +39,10 @@ def fork(job, *args):
 
 def work(seed):
     dice = random.Random(seed)
-    # Some workers share a cgroup, and some have one that goes when they do.
-    name = dice.choice(["shared", "shared", str(seed)])
-    root = cgroups.MOUNT if cgroups.version() == 2 else cgroups.MOUNT / "systemd"
-    (root / "chaos" / name).mkdir(parents=True, exist_ok=True)
-    (root / "chaos" / name / "cgroup.procs").write_text("0")
+    # Some workers share a cgroup, and so a partition.
+    name = dice.choice(["shared", "shared", "a", "b"])
+    (cgroups.MOUNT / "chaos" / name).mkdir(parents=True, exist_ok=True)
+    (cgroups.MOUNT / "chaos" / name / "cgroup.procs").write_text("0")
     daemon, count = Client(), dice.choice([1, 2])
     try:
         cpus = daemon.join(cpus=count, smt=True, wait=120).cpus

@@ -64,7 +64,7 @@ class Node:
         options = [f"--property={p}" for p in ("Delegate=yes", *properties)]
         if pod:
             options.append(f"--slice=kubepods-pod{pod}.slice")
-            self.later(f"systemctl stop kubepods-pod{pod}.slice")
+            self.later("systemctl stop kubepods.slice")
         start = ["systemd-run", "-qG", "--scope", f"--unit={actor.unit}", *options]
         argv = [*start, "unshare", "--pid", "--fork", "--mount-proc", *actor.command]
         self.run(f"setsid {shlex.join(argv)} &>/dev/null &")
@@ -109,9 +109,8 @@ class Node:
             self.run(f"systemctl stop isolcpuset; rm {STATE}; systemctl start isolcpuset")
 
     def close(self):
-        self.run("systemctl reset-failed")  # also forgets restarts, which the unit limits
-        if self.cleanups:
-            self.run("\n".join(reversed(self.cleanups)), check=False)
+        # reset-failed also forgets restarts, which the unit limits.
+        self.run("\n".join(["systemctl reset-failed", *reversed(self.cleanups)]), check=False)
         if any(grant["pod_uid"] for grant in self.status()["grants"]):
             self.set_grants()
         self.wait_until_free()
@@ -122,9 +121,10 @@ def node(guest):
     node = Node(guest)
     yield node
     if guest.alive:
-        print(guest.journal("isolcpuset"))
         node.close()
-        assert "Traceback" not in guest.journal("isolcpuset")
+        log = guest.run("journalctl -o cat -t isolcpuset --cursor-file=/run/cursor").stdout
+        print(log)
+        assert "Traceback" not in log
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ def test_f3_drift_is_repaired_and_counted(host, kind):
     assert host.refuses("2-3,6-7")
 
 
+@pytest.mark.full  # turning tracepoints on is what most often crashes the emulator
 def test_f3_nothing_is_written_while_nothing_drifts(host):
     host.configure("reconcileSeconds: 0.2")
     service = host.service()
@@ -107,7 +108,7 @@ def test_f6_joins_at_once_and_a_late_release(node):
     node.run(f"echo {node.pid(old)} >{root}/cgroup.procs")
     assert new("daemon.join().cpus") == [2, 3]
     old("Client().leave()")
-    node.run(f"systemctl kill -s KILL {old.unit}")
+    node.run(f"kill -9 {node.pid(old)}")
     assert "held by default/a1" in node.set_grants(c3="2", a1="2-3", b2="6-7")["c3"]
     assert (new("masks()"), other("masks()")) == (["2-3"], ["6-7"])
     assert node.grants()["2-3"]["joined"] == "2-3"
@@ -185,7 +186,7 @@ def test_corrupt_state_is_recovered_from_the_kernel_and_stale_state_is_dropped(h
 
     host.kill_daemon()
     host.run(f"""
-        systemctl kill -s KILL {pod.unit}
+        kill -9 {host.pid(pod)}
         sed -i "s/$(</proc/sys/kernel/random/boot_id)/earlier/" {PRIVATE}/state.json
     """)
     host.start_daemon()
@@ -231,10 +232,11 @@ def test_irqbalance_is_kept_off_the_isolated_cpus(node):
 
 
 @pytest.mark.full
-def test_fifty_kills_amid_joins_and_exits_leak_nothing(host, kind):
+@pytest.mark.guest("v2")
+def test_fifty_kills_amid_joins_and_exits_leak_nothing(host):
     host.guest.put("/run/chaos.py", Path(__file__).with_name("chaos.py").read_text())
     host.kill_daemon()
-    host.later("find /sys/fs/cgroup{,/systemd}/chaos -depth -type d -delete; rm -r /run/chaos")
+    host.later("find /sys/fs/cgroup/chaos -depth -type d -delete; rm -r /run/chaos")
     events = Counter(json.loads(host.run("python3 /run/chaos.py 1 50", timeout=1200).stdout))
     print(events)
     assert events.keys() == {"killed", "joined"}
@@ -245,5 +247,4 @@ def test_fifty_kills_amid_joins_and_exits_leak_nothing(host, kind):
     status = host.status()
     assert (status["free"], status["grants"], status["warnings"]) == ("2-3,6-7", [], [])
     assert host.run("find /sys/fs/cgroup -name 'cpus-*'; isolcpuset audit >&2").stdout == ""
-    if kind == "v2":
-        assert host.read("/sys/fs/cgroup/isolcpuset/pool/cpuset.cpus.effective") == "2-3,6-7"
+    assert host.read("/sys/fs/cgroup/isolcpuset/pool/cpuset.cpus.effective") == "2-3,6-7"

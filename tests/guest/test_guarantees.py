@@ -11,6 +11,7 @@ JAIL = "0-1,4-5"
 REPORT = "grep Cpus_allowed_list /proc/self/status"
 
 
+@pytest.mark.essential
 def test_the_jail_stands_after_boot(node, kind):
     status = node.status()
     assert status["mode"] == {"v2": "partitions", "v2-6.1": "units", "v1": "cgroup-v1"}[kind]
@@ -40,6 +41,7 @@ def test_run_hands_over_cpus_and_memory(host):
     assert not int(ignored, 16) & 1 << 12  # SIGPIPE
 
 
+@pytest.mark.essential
 def test_a_service_has_its_core_alone_and_keeps_its_limits(host):
     service = host.service("MemoryMax=128M")
     assert service("daemon.join(cpus=1, numa=0).cpus") == [2]
@@ -61,8 +63,9 @@ def test_a_service_has_its_core_alone_and_keeps_its_limits(host):
     assert "Memory cgroup out of memory" in host.run("dmesg -c").stdout
 
 
-@pytest.mark.parametrize("runtime", ["cri-containerd", "crio", "docker"])
-def test_only_the_threads_that_join_move(node, runtime):
+@pytest.mark.essential
+def test_only_the_threads_that_join_move(node, kind):
+    runtime = {"v2": "crio", "v2-6.1": "docker", "v1": "cri-containerd"}[kind]
     node.set_grants(a1={"rx": "2-3", "tx": "6"})
     pod = node.container("a1", runtime=runtime)
     rx, tx = pod("spawn()"), pod("spawn()")

@@ -10,7 +10,6 @@ from rig.workloads import allowed_cpus, intruder, joiner
 
 ONE_CORE = {"groups": [{"name": "main", "cpus": 2, "smt": True}]}
 JAIL = "0-1,4-5"
-EVERY_KIND = ["v2", *(pytest.param(kind, marks=pytest.mark.full) for kind in ("v2-6.1", "v1"))]
 
 
 def masks(cluster, pattern):
@@ -18,7 +17,7 @@ def masks(cluster, pattern):
     return [line.split()[-1] for line in cluster.guest.run(script).stdout.splitlines()]
 
 
-@pytest.mark.parametrize("kind", EVERY_KIND)
+@pytest.mark.guest("v2", "v2-6.1", "v1")
 def test_grants_hold_against_a_root_pod_and_a_kubelet_restart(cluster):
     unchanged = pod_manifest(
         "auto", ["sh", "-c", "sleep 77777 & exec sleep 77777"], request=ONE_CORE

@@ -43,6 +43,10 @@ class Cpusets(ABC):
     def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
         """The occupied seats that the kernel has, and every anchor with traces of ours."""
 
+    def can_stand(self, seat: Seat) -> bool:
+        """Whether what a seat is built on is still there."""
+        return True
+
     def check(self, layout: Layout) -> None:  # noqa: B027 (most have nothing to check)
         """Refuse a node that cannot be set up, before anything is written."""
 

@@ -29,6 +29,9 @@ class Threaded(Cpusets):
     def leaf(self, seat: Seat) -> Path:
         return group(seat.anchor) / HOME / seat_name(seat.cpus)
 
+    def can_stand(self, seat: Seat) -> bool:
+        return group(seat.anchor).exists()
+
     def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
         seats, anchors = [], set()
         for found in cgroups.walk(MOUNT):
