@@ -17,6 +17,7 @@ from isolcpuset.topology.cpuset import CpuSet
 
 Verdict = Literal["movable", "pending", "unmovable", "allowed"]
 _ADMIN_QUEUE = re.compile(r"nvme\d+q0|virtio\d+-config")  # unlike a disk's other interrupts
+_FIXED = re.compile(r"timer|nvme\d+q\d+|virtio\d+-req.*")
 
 
 @dataclass(frozen=True)
@@ -105,21 +106,15 @@ def _is_fixed(irq: Irq, handlers: list[str]) -> bool:
         return "IRQD_AFFINITY_MANAGED" in debug or "IRQD_NO_BALANCING" in debug
     if any(_ADMIN_QUEUE.fullmatch(handler) for handler in handlers):
         return False
-    return handlers == ["timer"] or irq.allowed in _queue_masks(irq.number)
+    return any(map(_FIXED.fullmatch, handlers)) or irq.allowed in _queue_masks(irq.number)
 
 
 def _queue_masks(number: int) -> Iterator[CpuSet]:
-    """A managed IRQ's mask is that of one of its device's block queues."""
+    """The CPUs of each block queue of the device that owns this interrupt."""
     for queues in Path("/sys/block").glob("*/mq"):
-        yield from _masks_if_owner(queues, number)
-    for queues in Path("/sys/class/nvme").glob("*/nvme*/mq"):  # paths that multipath hides
-        yield from _masks_if_owner(queues, number)
-
-
-def _masks_if_owner(queues: Path, number: int) -> Iterator[CpuSet]:
-    if any(os.path.exists(f"{parent}/msi_irqs/{number}") for parent in queues.resolve().parents):
-        for queue in sysfs.entries(queues):
-            yield sysfs.read_cpu_list(queues / queue / "cpu_list") or CpuSet()
+        if any(os.path.exists(f"{path}/msi_irqs/{number}") for path in queues.resolve().parents):
+            for queue in sysfs.entries(queues):
+                yield sysfs.read_cpu_list(queues / queue / "cpu_list") or CpuSet()
 
 
 def _masks(isolated: CpuSet, jail: CpuSet) -> Iterator[Finding]:

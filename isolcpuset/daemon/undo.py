@@ -80,27 +80,21 @@ def _plan_files(undo: Undo, others: dict[Path, str]) -> Iterator[Step]:
 
 def _restore_lists(reconciler: Reconciler, layout: Layout, lists: dict[Path, str]) -> list[str]:
     """On cgroup v2, put back each `cpuset.cpus`, in systemd's mind and in the kernel."""
-    systemd = reconciler.systemd
+    unset = []
     for path, was in lists.items():
-        _restore_list(reconciler, layout, path, was)
-    # These would go on outranking the units' own files. A list that was the jail already came
-    # from our drop-in.
-    unset = [
-        units.RUNTIME_PROPERTIES / f"{unit}.d" / "50-AllowedCPUs.conf"
-        for path, was in lists.items()
-        if (unit := units.unit_of(path.parent))
-        and (not was or (was == str(layout.jailed) and path.parent.suffix != ".slice"))
-    ]
+        # A list that was the jail already had it from our drop-in.
+        from_drop_in = was == str(layout.jailed) and path.parent.suffix != ".slice"
+        _restore_list(reconciler, layout, path, "" if from_drop_in else was)
+        if (from_drop_in or not was) and (unit := units.unit_of(path.parent)):
+            # Left there, it would go on outranking the unit's own file.
+            unset.append(units.RUNTIME_PROPERTIES / f"{unit}.d" / "50-AllowedCPUs.conf")
     problems = reconciler.converge(lambda: dropins.plan_removal(*unset))
     if cgroups.version() == 2 and units.running():
         for group in cgroups.walk(cgroups.MOUNT):
             unit = units.unit_of(group)
-            if unit and cgroups.cpus(group) == layout.jailed:
-                listed = group / "cpuset.cpus"
-                if group.suffix == ".scope" and listed in lists:
-                    systemd.allow_cpus(unit, CpuSet())
-                if not systemd.allowed_cpus(unit):
-                    _clear(listed, layout)
+            jailed = cgroups.cpus(group) == layout.jailed
+            if unit and jailed and not reconciler.systemd.allowed_cpus(unit):
+                _clear(group / "cpuset.cpus", layout)
     return problems
 
 
