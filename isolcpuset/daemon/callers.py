@@ -73,9 +73,13 @@ class Caller:
         return [by_own_id[own] for own in wanted]
 
 
+def credentials(connection: socket.socket) -> tuple[int, ...]:
+    """The peer's pid, uid and gid."""
+    return struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+
+
 def accept(connection: socket.socket) -> Peer:
-    credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    pid, uid, gid = struct.unpack("iII", credentials)
+    pid, uid, gid = credentials(connection)
     if pid == 0:  # written to a cgroup, 0 would move the daemon itself
         raise Denied("the caller is in a PID namespace that the daemon cannot see")
     try:

@@ -5,13 +5,14 @@ then shows. This is also where one tenant's flood is kept from starving the othe
 """
 
 import asyncio
+import itertools
 import os
 import re
 import secrets
 import socket
 import time
 from collections.abc import Coroutine
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +24,7 @@ MAX_CONNECTIONS = 64  # for each tenant, as are the next two
 BYTES_A_SECOND = 32 << 10
 BURST_BYTES = 256 << 10
 _CONNECTION_COST = 1 << 10
+_BATCH = 64
 _CHUNK = 16 << 10
 
 
@@ -48,12 +50,14 @@ class Relay:
         self._inode = 0
         self._listening: asyncio.Task[None] | None = None
         self._tenants: dict[str, Tenant] = {}
+        self._refusing: dict[int, Tenant] = {}  # by pid, for one reconcile period
         self._peers: dict[str, tuple[Peer, Tenant]] = {}
         self._carrying: set[asyncio.Task[None]] = set()
 
     def listen(self) -> None:
         """Bind the socket, or bind it again if it has been removed or replaced."""
         self._tenants = {name: t for name, t in self._tenants.items() if not t.is_idle()}
+        self._refusing.clear()
         with suppress(FileNotFoundError):
             if self._path.lstat().st_ino == self._inode:
                 return
@@ -90,6 +94,7 @@ class Relay:
         return self._peers[name[0]]
 
     async def _accept(self, listener: socket.socket) -> None:
+        turns = itertools.count()
         with listener:
             while True:
                 try:
@@ -97,32 +102,51 @@ class Relay:
                 except OSError:  # out of descriptors
                     await asyncio.sleep(0.1)
                     continue
-                task = asyncio.create_task(self._carry(outer))
-                self._carrying.add(task)
-                task.add_done_callback(self._carrying.discard)
-                await asyncio.sleep(0)  # sock_accept does not yield while connections are waiting
+                self._admit(outer)
+                if not next(turns) % _BATCH:  # sock_accept does not yield while more are waiting
+                    await asyncio.sleep(0)
 
-    async def _carry(self, outer: socket.socket) -> None:
-        with suppress(OSError, Denied), ExitStack() as stack:
-            stack.enter_context(outer)
+    def _admit(self, outer: socket.socket) -> None:
+        """Refusing must cost no more than connecting, or a flood would fill the backlog."""
+        pid = callers.credentials(outer)[0]
+        known = self._refusing.get(pid)
+        if known and known.connections >= MAX_CONNECTIONS:
+            outer.close()
+            return
+        try:
             peer = callers.accept(outer)
-            stack.callback(os.close, peer.pidfd)
-            tenant = self._tenants.setdefault(callers.tenant(peer), Tenant())
-            if tenant.connections >= MAX_CONNECTIONS:
-                return
-            name = secrets.token_hex(16)
-            self._peers[name] = peer, tenant
-            tenant.connections += 1
-            try:
-                await tenant.spend(_CONNECTION_COST)
-                inner = stack.enter_context(socket.socket(socket.AF_UNIX))
+        except (OSError, Denied):
+            outer.close()
+            return
+        tenant = self._tenants.setdefault(callers.tenant(peer), Tenant())
+
+        def hang_up(task: asyncio.Task[None] | None = None) -> None:
+            outer.close()
+            os.close(peer.pidfd)
+            tenant.connections -= 1
+            self._carrying.discard(task)
+
+        tenant.connections += 1
+        if tenant.connections > MAX_CONNECTIONS:
+            self._refusing[pid] = tenant
+            hang_up()
+            return
+        task = asyncio.create_task(self._carry(outer, peer, tenant))
+        self._carrying.add(task)
+        task.add_done_callback(hang_up)
+
+    async def _carry(self, outer: socket.socket, peer: Peer, tenant: Tenant) -> None:
+        await tenant.spend(_CONNECTION_COST)
+        name = secrets.token_hex(16)
+        self._peers[name] = peer, tenant
+        try:
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as inner:
                 inner.setblocking(False)
                 inner.bind(f"\0isolcpuset-{name}")
                 await asyncio.get_running_loop().sock_connect(inner, str(self._inner))
                 await _either(_pump(outer, inner, tenant), _pump(inner, outer, None))
-            finally:
-                tenant.connections -= 1
-                del self._peers[name]
+        finally:
+            del self._peers[name]
 
 
 async def _pump(source: socket.socket, sink: socket.socket, payer: Tenant | None) -> None:

@@ -61,7 +61,7 @@ class Node:
         """A process in the cgroups that a runtime would make, and in a PID namespace."""
         actor = Actor(self.guest, uuid.uuid4().hex[:8])
         actor.unit = f"{runtime}-{hashlib.sha256(actor.name.encode()).hexdigest()}.scope"
-        options = [f"--property={p}" for p in ("Delegate=yes", *properties)]
+        options = [f"--property={p}" for p in ("Delegate=yes", "TimeoutStopSec=1", *properties)]
         if pod:
             options.append(f"--slice=kubepods-pod{pod}.slice")
             self.later("systemctl stop kubepods.slice")
