@@ -10,9 +10,9 @@ from statistics import median
 from benchmarks.report import print_table
 from rig.actors import Actor
 from rig.guest import Guest
-from rig.probes import daemon_writes
+from rig.probes import writes
 
-IDLE_SECONDS = 30
+IDLE_SECONDS = 25
 
 HELPERS = """
 import subprocess
@@ -55,7 +55,7 @@ def measure(guest: Guest) -> Iterator[tuple[str, str]]:
     actor("daemon.join(cpus=1)")
     yield (
         f"Writes in {IDLE_SECONDS} idle seconds, with one grant",
-        str(daemon_writes(guest, IDLE_SECONDS)),
+        str(len(writes(guest, IDLE_SECONDS))),
     )
     resident = guest.run("grep VmRSS /proc/$(systemctl show -P MainPID isolcpuset)/status").stdout
     yield "Resident memory after all that", f"{int(resident.split()[1]) / 1024:.1f} MiB"

@@ -15,6 +15,8 @@ from rig.guest import Guest
 CPU = 6
 JAIL = "0-1,4-5"
 SECONDS = 15
+# From boot, since switching a tracepoint on at run time often crashes the emulator.
+TRACE = ["trace_event=sched:sched_switch,irq:irq_handler_entry"]
 VICTIM = "sh -c 'touch /run/victim; exec sleep infinity'"
 PINNED = f"taskset -c {CPU} {VICTIM}"
 GRANTED = f"isolcpuset run --cpus 1 --numa 1 -- {VICTIM}"
@@ -39,7 +41,7 @@ def trace(guest: Guest, victim: str) -> list[object]:
         until test -e /run/victim; do sleep 0.5; done; sleep 1
         test $(taskset -pc $(systemctl show -P MainPID victim) | cut -d: -f2) = {CPU}
         cd /sys/kernel/tracing; echo 0 >tracing_on; echo >trace; echo 16384 >buffer_size_kb
-        echo {1 << CPU:x} >tracing_cpumask; echo sched_switch irq_handler_entry >set_event
+        echo {1 << CPU:x} >tracing_cpumask
         {"; ".join(starts)}
         echo 1 >tracing_on; sleep {SECONDS}; echo 0 >tracing_on
         systemctl -q is-active {" ".join(f"load-{name}" for name in LOAD)}
@@ -77,7 +79,7 @@ def _kind_of_task(name: str, flags: int) -> str:
 
 
 def set_ups(kind: str) -> Iterator[list[object]]:
-    with Guest(kind, isolcpus="", daemon=False) as guest:
+    with Guest(kind, isolcpus="", daemon=False, kernel_args=TRACE) as guest:
         yield ["nothing", *trace(guest, PINNED)]
         for unit in ("init.scope", "system.slice", "user.slice"):
             guest.run(f"systemctl set-property --runtime {unit} AllowedCPUs={JAIL}")
@@ -85,9 +87,9 @@ def set_ups(kind: str) -> Iterator[list[object]]:
         guest.put("/etc/isolcpuset/config.yaml", "isolated: 2-3,6-7")
         guest.run("systemctl start isolcpuset")
         yield ["isolcpuset without `isolcpus=`", *trace(guest, GRANTED)]
-    with Guest(kind, daemon=False) as guest:
+    with Guest(kind, daemon=False, kernel_args=TRACE) as guest:
         yield ["`isolcpus=` alone", *trace(guest, PINNED)]
-    with Guest(kind) as guest:
+    with Guest(kind, kernel_args=TRACE) as guest:
         yield ["isolcpuset", *trace(guest, GRANTED)]
 
 

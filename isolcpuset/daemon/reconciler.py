@@ -49,6 +49,9 @@ class Reconciler:
         wanted = {seat.anchor for seat in seats}
         self._anchors |= wanted
         problems = self.converge(plan)
+        if problems and (steps := list(self.cpusets.plan_unblocking(layout, seats))):
+            self._apply(steps)
+            problems = self.converge(plan)
         if not problems:
             returned = quiet.returnable(seats, self.undo.files, lift_quota=lift_quota)
             if returned or self._anchors != wanted:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from isolcpuset.host import sysfs
@@ -37,9 +37,10 @@ def walk(group: Path) -> Iterator[Path]:
         yield from walk(child)
 
 
-def lineage(group: Path, root: Path = MOUNT) -> list[Path]:
+@lru_cache(maxsize=1024)
+def lineage(group: Path, root: Path = MOUNT) -> tuple[Path, ...]:
     """From the top-level cgroup down to this one."""
-    return [path for path in (*reversed(group.parents), group) if len(path.parts) > len(root.parts)]
+    return (*reversed(group.parents), group)[len(root.parts) :]
 
 
 def cpus(group: Path, file: str = "cpuset.cpus") -> CpuSet:

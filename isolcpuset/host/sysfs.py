@@ -2,19 +2,28 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 
+_parse_list = lru_cache(maxsize=1024)(CpuSet.parse)  # a machine repeats a few lists many times
+
 
 def read(path: Path | str) -> str | None:
     """Drivers fail a read with any errno: `speed` gives EINVAL while the link is down."""
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall().decode(errors="replace").strip("\0 \t\r\n")
+        file = os.open(path, os.O_RDONLY)  # open() would make three more system calls
+        try:
+            data = b""
+            while chunk := os.read(file, 1 << 14):
+                data += chunk
+        finally:
+            os.close(file)
     except OSError:
         return None
+    return data.decode(errors="replace").strip("\0 \t\r\n")
 
 
 def read_number(path: Path | str) -> int | None:
@@ -26,7 +35,7 @@ def read_number(path: Path | str) -> int | None:
 def read_cpu_list(path: Path | str) -> CpuSet | None:
     text = read(path)
     try:
-        return None if text is None else CpuSet.parse(text)
+        return None if text is None else _parse_list(text)
     except InputError:
         return None
 

@@ -1,5 +1,6 @@
 """systemd, over D-Bus. It rewrites a unit's cgroup files on reload, so it must be told."""
 
+import os
 import time
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,13 @@ def unit_of(group: Path) -> str | None:
     """The system unit that this cgroup is. One inside a delegated unit is not systemd's."""
     nested = any(parent.suffix in (".scope", ".service") for parent in group.parents)
     return group.name.removeprefix("_") if group.suffix in _SUFFIXES and not nested else None
+
+
+def is_delegated(group: Path) -> bool:
+    try:
+        return os.getxattr(group, "trusted.delegate") == b"1"
+    except OSError:
+        return False
 
 
 def has_properties(group: Path) -> bool:

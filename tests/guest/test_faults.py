@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rig.actors import Refused
-from rig.probes import daemon_writes
+from rig.probes import writes
 
 pytestmark = pytest.mark.guest("v2", "v2-6.1", "v1")
 JAIL = "0-1,4-5"
@@ -36,13 +36,14 @@ def test_f3_drift_is_repaired_and_counted(host, kind):
     assert host.refuses("2-3,6-7")
 
 
-@pytest.mark.full  # turning tracepoints on is what most often crashes the emulator
 def test_f3_nothing_is_written_while_nothing_drifts(host):
     host.configure("reconcileSeconds: 0.2")
     service = host.service()
     service("daemon.join(cpus=1)")
-    assert daemon_writes(host.guest, 4) == 0
-    assert daemon_writes(host.guest, 6, provocation="echo ff >/proc/irq/default_smp_affinity") > 0
+    moved = host.status()["sweep"]["moved"]
+    assert (writes(host.guest, 4), host.status()["sweep"]["moved"]) == ([], moved)
+    drift = "echo ff >/proc/irq/default_smp_affinity"
+    assert writes(host.guest, 8, provocation=drift).count("default_smp_affinity") == 2
 
 
 def test_f4_a_runtimes_wide_cpuset_is_narrowed_and_nothing_is_mounted(node, kind):

@@ -43,6 +43,10 @@ class Cpusets(ABC):
     def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
         """The occupied seats that the kernel has, and every anchor with traces of ours."""
 
+    def plan_unblocking(self, layout: Layout, seats: Collection[Seat]) -> Iterator[Step]:
+        """Clear obstacles that are too costly to look for until a plan has failed."""
+        return iter(())
+
     def can_stand(self, seat: Seat) -> bool:
         """Whether what a seat is built on is still there."""
         return True

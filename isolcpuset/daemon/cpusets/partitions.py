@@ -58,6 +58,14 @@ class Partitions(Threaded):
         yield from _plan_claims(layout, claims, partitions, anchors)
         yield from self.plan_seats(seats)
 
+    def plan_unblocking(self, layout: Layout, seats: Collection[Seat]) -> Iterator[Step]:
+        # The kernel refuses a claim that covers all of a sibling's list.
+        claims = granted_below(seats)
+        for path, claim in claims.items():
+            for sibling in cgroups.children(path.parent):
+                if sibling not in claims and (own := cgroups.cpus(sibling)) and own <= claim:
+                    yield from confine(sibling, layout)
+
     def plan_demolition(self, home: Path) -> Iterator[Step]:
         # A removed cgroup would hold on to its CPUs for a grace period.
         if sysfs.read(home / PARTITION) not in (None, "member"):
@@ -109,13 +117,7 @@ def _plan_claims(
             if cpus & layout.online:
                 remake.append(path)
     yield from (Write(p / CLAIM, str(kept[p])) for p in reversed(order) if kept[p] != found[p])
-    for path in order:
-        if wanted[path] != kept[path]:
-            # The kernel refuses a claim that covers all of a sibling's list.
-            for sibling in cgroups.children(path.parent):
-                if sibling not in wanted and (own := cgroups.cpus(sibling)) and own <= wanted[path]:
-                    yield from confine(sibling, layout)
-            yield Write(path / CLAIM, str(wanted[path]))
+    yield from (Write(p / CLAIM, str(wanted[p])) for p in order if wanted[p] != kept[p])
     yield from (Write(path / PARTITION, "isolated") for path in remake)
 
 

@@ -10,13 +10,14 @@ while a child hands one further down.
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from isolcpuset.daemon.cpusets.base import HOME, SEAT, Cpusets, ensure, seat_name
 from isolcpuset.daemon.grants import Seat
 from isolcpuset.daemon.layout import Layout
 from isolcpuset.daemon.steps import Create, Drain, Remove, Step, Write
-from isolcpuset.host import cgroups, sysfs
+from isolcpuset.host import cgroups, sysfs, units
 from isolcpuset.host.cgroups import MOUNT
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -53,7 +54,7 @@ class Threaded(Cpusets):
         for home in homes:
             yield from threaded(home)
             yield from hand_down_cpuset(home)
-            if home.parent.suffix == ".service":
+            if home.parent.suffix == ".service" and units.is_delegated(home.parent):
                 yield from threaded(home.parent / CONTROL)
 
     def plan_seats(self, seats: Iterable[Seat]) -> Iterator[Step]:
@@ -95,6 +96,7 @@ class Threaded(Cpusets):
             yield Write(home.parent / "cgroup.subtree_control", "-cpuset")
 
 
+@lru_cache(maxsize=1024)
 def group(cgroup: str) -> Path:
     return Path(f"{MOUNT}{cgroup}")
 
