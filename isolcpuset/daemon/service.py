@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import grpc
 
-from isolcpuset.daemon import callers, eal, joining, messages
+from isolcpuset.daemon import autojoin, callers, eal, joining, messages
 from isolcpuset.daemon.callers import Caller
 from isolcpuset.daemon.node import Node
 from isolcpuset.daemon.refusals import Invalid, NoGrant, Refusal
@@ -138,7 +138,7 @@ class Admin:
 
         def set_pods(node: Node) -> dict[str, str]:
             node.set_pods(offered)
-            joining.join_containers(node)
+            autojoin.join_containers(node)
             return node.refused
 
         async with _refusals(context):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from isolcpuset.daemon import joining, messages
+from isolcpuset.daemon import autojoin, messages
 from isolcpuset.daemon.node import Node
 from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -79,4 +79,4 @@ class Worker:
 
 def _reconcile(node: Node, *, thorough: bool) -> None:
     node.reconcile(thorough=thorough)
-    joining.join_containers(node)
+    autojoin.join_containers(node)
