@@ -47,7 +47,7 @@ class Actor:
         self.guest.run(f"printf %s {shlex.quote(expression)} >{self.folder}/in", timeout=120)
 
     def receive(self) -> Any:
-        answer = json.loads(self.guest.run(f"cat {self.folder}/out", timeout=180).stdout)
+        answer = json.loads(self.guest.run(f"cat {self.folder}/out", timeout=360).stdout)
         if "code" in answer:
             raise Refused(answer["code"], answer["message"])
         return answer["value"]

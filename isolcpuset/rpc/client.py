@@ -23,7 +23,8 @@ from isolcpuset.topology.cpuset import CpuSet
 
 __all__ = ["Client", "DaemonError", "Joined"]
 
-_ANSWER_SECONDS = 60.0
+_ANSWER_SECONDS = 300.0  # a join, ours or one queued before it, waits while memory is migrated
+_STATUS_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ class Client:
         while True:
             request.wait_seconds = left = max(deadline - time.monotonic(), 0)
             try:
-                reply = self._call(self._stub.Join, request, left)
+                reply = self._call(self._stub.Join, request, left + _ANSWER_SECONDS)
                 break
             except DaemonError as error:
                 # Without the folder, no daemon has run here or the pod does not mount it.
@@ -116,7 +117,7 @@ class Client:
         self._call(self._stub.Leave, pb.LeaveRequest(threads=threads))
 
     def status(self) -> pb.StatusReply:
-        reply: pb.StatusReply = self._call(self._stub.Status, pb.StatusRequest())
+        reply: pb.StatusReply = self._call(self._stub.Status, pb.StatusRequest(), _STATUS_SECONDS)
         return reply
 
     def watch(self) -> Iterator[pb.StatusReply]:
@@ -129,8 +130,8 @@ class Client:
         finally:
             stream.cancel()
 
-    def _call(self, method: Any, request: object, wait: float = 0) -> Any:
+    def _call(self, method: Any, request: object, timeout: float = _ANSWER_SECONDS) -> Any:
         try:
-            return method(request, timeout=wait + _ANSWER_SECONDS)
+            return method(request, timeout=timeout)
         except grpc.RpcError as error:
             raise translate(error, self._socket) from error

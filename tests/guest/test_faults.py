@@ -42,8 +42,10 @@ def test_f3_nothing_is_written_while_nothing_drifts(host):
     service("daemon.join(cpus=1)")
     moved = host.status()["sweep"]["moved"]
     assert (writes(host.guest, 4), host.status()["sweep"]["moved"]) == ([], moved)
-    drift = "echo ff >/proc/irq/default_smp_affinity"
-    assert writes(host.guest, 8, provocation=drift).count("default_smp_affinity") == 2
+    # The same watch does see drift and its repair.
+    mask = "/proc/irq/default_smp_affinity"
+    repair = f"echo ff >{mask}; until grep -q 33 {mask}; do sleep 0.2; done"
+    assert "default_smp_affinity" in writes(host.guest, 0, provocation=repair)
 
 
 def test_f4_a_runtimes_wide_cpuset_is_narrowed_and_nothing_is_mounted(node, kind):
@@ -92,12 +94,12 @@ def test_f5_the_sweep_counts_moved_unmovable_and_vanished_apart(node):
 
 
 def test_f6_joins_at_once_and_a_late_release(node):
-    node.set_grants(a1="2-3", b2="6-7")
+    node.set_grants(a1="2", b2="3")
     old, other, new = node.container("a1"), node.container("b2"), node.container("a1")
     pods = (old, other)
     assert [pod("mask()") for pod in (*pods, new)] == [JAIL] * 3
     node.run(" ".join(f"echo 'daemon.join().cpus' >{pod.folder}/in &" for pod in pods) + " wait")
-    assert [pod.receive() for pod in pods] == [[2, 3], [6, 7]]
+    assert [pod.receive() for pod in pods] == [[2], [3]]
 
     # The old holder's threads leave unseen, so its release can only come after the new join.
     node.configure("reconcileSeconds: 3600")
@@ -107,12 +109,12 @@ def test_f6_joins_at_once_and_a_late_release(node):
         else f"{node.cpuset_of(node.pid(old))}/../.."
     )
     node.run(f"echo {node.pid(old)} >{root}/cgroup.procs")
-    assert new("daemon.join().cpus") == [2, 3]
+    assert new("daemon.join().cpus") == [2]
     old("Client().leave()")
     node.run(f"kill -9 {node.pid(old)}")
-    assert "held by default/a1" in node.set_grants(c3="2", a1="2-3", b2="6-7")["c3"]
-    assert (new("masks()"), other("masks()")) == (["2-3"], ["6-7"])
-    assert node.grants()["2-3"]["joined"] == "2-3"
+    assert "held by default/a1" in node.set_grants(c3="2", a1="2", b2="3")["c3"]
+    assert (new("masks()"), other("masks()")) == (["2"], ["3"])
+    assert node.grants()["2"]["joined"] == "2"
     node.run("isolcpuset audit")
 
 

@@ -56,7 +56,6 @@ class V1(Cpusets):
         for seat in seats:
             leaf = self.leaf(seat)
             yield from _plan_set(leaf, seat.cpus & layout.online, seat.mems or mems, balanced=False)
-            yield from ensure(leaf / "cpuset.memory_migrate", 1)
 
     def plan_removal(self, layout: Layout, anchors: set[str]) -> Iterator[Step]:
         yield from self._plan_clearing(layout, ())
