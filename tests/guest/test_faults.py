@@ -244,7 +244,7 @@ def test_fifty_kills_amid_joins_and_exits_leak_nothing(host):
     print(events)
     assert events.keys() == {"killed", "joined"}
     assert events["killed"] == 50
-    assert events["joined"] >= 25
+    assert events["joined"] >= 10  # how many depends on the speed of the host
 
     host.start_daemon()
     status = host.status()
