@@ -4,19 +4,26 @@ from pathlib import Path
 
 from isolcpuset.host import cpus, node_file
 from isolcpuset.host.gpus import read_gpus
+from isolcpuset.host.hints import NO_HINTS, Hints
 from isolcpuset.host.memory import read_hugepages, read_numa_nodes
 from isolcpuset.host.nics import read_nics
+from isolcpuset.host.offers import apply_patterns, recall
 from isolcpuset.host.pci import read_pci
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Topology
 
 
-def discover(root: Path = Path("/")) -> Topology:
-    """Raises InputError if the CPUs cannot be read. An unreadable device is logged and skipped."""
+def discover(
+    root: Path = Path("/"), hints: Hints = NO_HINTS, *, last_seen: Topology | None = None
+) -> Topology:
+    """Raises InputError if the CPUs cannot be read. An unreadable device is logged and skipped.
+
+    `last_seen` is an earlier answer, which knows the NICs that have since moved into pods.
+    """
     processors = cpus.read_cpus(root)
     nodes = read_numa_nodes(root)
     devices = read_pci(root, {node.id for node in nodes})
-    return Topology(
+    topology = Topology(
         cpus=processors,
         isolated=_isolated_for_pods(root) & CpuSet(cpu.id for cpu in processors),
         cpu_model=cpus.read_model(root),
@@ -26,6 +33,9 @@ def discover(root: Path = Path("/")) -> Topology:
         nics=read_nics(root, devices),
         numa_nodes=nodes,
     )
+    if last_seen:
+        topology = recall(topology, last_seen)
+    return apply_patterns(topology, include=hints.include_nic, exclude=hints.exclude_nic)
 
 
 def _isolated_for_pods(root: Path) -> CpuSet:
