@@ -7,7 +7,9 @@ import click
 
 from isolcpuset.command import json_option
 from isolcpuset.errors import InputError
+from isolcpuset.host.capture import opened
 from isolcpuset.host.discovery import discover
+from isolcpuset.host.hints import NO_HINTS, Hints, hint_options
 from isolcpuset.topology.document import load
 from isolcpuset.topology.labels import as_lines, encode
 
@@ -21,11 +23,12 @@ from isolcpuset.topology.labels import as_lines, encode
 )
 @click.option(
     "--root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Read a captured tree that holds sys/ and proc/, not this machine.",
+    type=click.Path(exists=True, path_type=Path),
+    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
 )
+@hint_options
 @json_option
-def command(source: str | None, root: Path | None, as_json: bool) -> None:
+def command(source: str | None, root: Path | None, hints: Hints, as_json: bool) -> None:
     """Print this node's labels, one key=value a line.
 
     \b
@@ -33,7 +36,16 @@ def command(source: str | None, root: Path | None, as_json: bool) -> None:
       isolcpuset labels
       kubectl label --overwrite node n1 $(isolcpuset labels --from topology.json)
     """
-    if source is not None and root is not None:
+    if source is None:
+        with opened(root or Path("/")) as folder:
+            labels = encode(discover(folder, hints))
+    elif root is not None:
         raise InputError("--from and --root both name a machine", hint="give one of them")
-    labels = encode(discover(root or Path("/")) if source is None else load(source))
+    elif hints != NO_HINTS:
+        raise InputError(
+            "--from reads a finished topology, which discovery's options cannot change",
+            hint="give them to `isolcpuset topology --json`",
+        )
+    else:
+        labels = encode(load(source))
     click.echo(json.dumps(labels, indent=2) if as_json else as_lines(labels))

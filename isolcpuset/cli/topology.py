@@ -6,21 +6,32 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from isolcpuset.cli.topology_nvlink import draw_nvlinks
 from isolcpuset.cli.topology_tree import draw
 from isolcpuset.command import json_option
+from isolcpuset.host import capture, sysfs
 from isolcpuset.host.discovery import discover
+from isolcpuset.host.hints import Hints, hint_options
 from isolcpuset.topology.document import to_document
+from isolcpuset.topology.model import Topology
 
 
 @click.command("topology")
 @click.option(
     "--root",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(exists=True, path_type=Path),
     default="/",
-    help="Read a captured tree that holds sys/ and proc/, not this machine.",
+    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
 )
+@click.option(
+    "--capture",
+    "archive",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also save what was read, as a .tar.gz without serial numbers or IP addresses.",
+)
+@hint_options
 @json_option
-def command(root: Path, as_json: bool) -> None:
+def command(root: Path, archive: Path | None, hints: Hints, as_json: bool) -> None:
     """Show this machine's CPUs, memory, GPUs and NICs.
 
     With --json it prints the topology file that `isolcpuset labels --from` reads.
@@ -29,9 +40,23 @@ def command(root: Path, as_json: bool) -> None:
     Example:
       isolcpuset topology
       isolcpuset topology --json > topology.json
+      isolcpuset topology --capture node.tar.gz
     """
-    topology = discover(root)
+    with capture.opened(root) as folder:
+        topology = _captured(folder, hints, archive) if archive else discover(folder, hints)
     if as_json:
         click.echo(json.dumps(to_document(topology), indent=2))
-    else:
-        Console().print(draw(topology))
+        return
+    console = Console()
+    console.print(draw(topology))
+    if matrix := draw_nvlinks(topology):
+        console.print(matrix)
+
+
+def _captured(root: Path, hints: Hints, archive: Path) -> Topology:
+    with sysfs.recording() as journal:
+        try:
+            return discover(root, hints)
+        finally:  # a failure is what a bug report most needs to show
+            capture.save(archive, root, journal)
+            click.echo(f"saved {archive}; it holds MACs and GPU UUIDs, as labels do", err=True)

@@ -41,7 +41,7 @@ def draw(topology: Topology) -> Tree:
         _add_cpus(branch, cpus, topology.isolated)
         if pools := [f"{p.count} x {p.size}" for p in topology.hugepages if p.numa == node]:
             branch.add(_line(("Hugepages", "bold"), *pools))
-        _add_devices(branch, devices, titles, {d.address: d.gbps for d in topology.pci})
+        _add_devices(branch, devices, titles, {d.address: d for d in topology.pci})
     return tree
 
 
@@ -69,14 +69,17 @@ def _add_devices(
     branch: Tree,
     devices: Iterable[PciDevice],
     titles: dict[str, Tree],
-    rates: dict[str, float | None],
+    pci: dict[str, PciDevice],
 ) -> None:
     switches: dict[str, Tree] = {}
     for device in devices:
         parent = branch
         for port in device.bridges[1:-1:2]:
             if port not in switches:
-                title = _line(("PCIe switch", "bold"), *_link(port, rates.get(port)))
+                rate = pci[port].gbps if port in pci else None
+                acs = any(d.acs_redirect and d.bridges[-1:] == (port,) for d in pci.values())
+                warning = ("ACS redirects peer-to-peer traffic", "yellow") if acs else None
+                title = _line(("PCIe switch", "bold"), *_link(port, rate), warning)
                 switches[port] = parent.add(title)
             parent = switches[port]
         parent.children.append(titles[device.address])
@@ -116,6 +119,8 @@ def _nic(nic: Nic, link: list[tuple[str, str]]) -> Tree:
         offered = len(nic.offered_vfs())
         note = f"{offered} offered" if offered < len(nic.vfs) else None
         entry.add(_line(_count(len(nic.vfs), "VF"), note, (span, "dim")))
+        for why in dict.fromkeys(vf.withheld for vf in nic.vf_details if vf.withheld):
+            entry.add(_line((f"VF not offered: {why}", "yellow")))
     return entry
 
 

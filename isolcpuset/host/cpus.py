@@ -1,7 +1,7 @@
 """The CPUs of a machine: which there are, what they share, and which the kernel isolated."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from isolcpuset.errors import InputError
@@ -11,6 +11,7 @@ from isolcpuset.topology.model import Cpu
 
 CPUS = "sys/devices/system/cpu"
 NODES = "sys/devices/system/node"
+MODEL_FIELDS = ("model name", "cpu", "vendor_id")
 
 
 def online(root: Path) -> CpuSet:
@@ -43,12 +44,17 @@ def kernel_isolated(root: Path) -> CpuSet:
     )
 
 
+def kernel_arguments(cmdline: str) -> Iterator[str]:
+    for quoted in re.findall(r'(?:"[^"]*"?|[^\s"])+', cmdline):
+        if (word := quoted.replace('"', "")) == "--":  # the rest is for init
+            return
+        yield word
+
+
 def parse_isolcpus(cmdline: str, possible: CpuSet) -> CpuSet:
     """Like the kernel, ignore a list that is malformed or names a CPU that cannot exist."""
     last = max(possible)
-    for word in (word.replace('"', "") for word in re.findall(r'(?:"[^"]*"?|[^\s"])+', cmdline)):
-        if word == "--":  # the rest is for init
-            break
+    for word in kernel_arguments(cmdline):
         if match := re.fullmatch(r"isolcpus=(?:(?!N,|all,)[A-Za-z_]+,)*(.*)", word):
             try:
                 cpus = CpuSet.parse(match[1], last=last)
@@ -78,7 +84,7 @@ def read_cpus(root: Path) -> tuple[Cpu, ...]:
 def read_model(root: Path) -> str | None:
     """As x86, POWER or s390 name it. Arm gives only part numbers."""
     cpuinfo = sysfs.read(root / "proc/cpuinfo") or ""
-    for field in ("model name", "cpu", "vendor_id"):
+    for field in MODEL_FIELDS:
         if match := re.search(rf"^{field}[ \t]*:[ \t]*(\S.*)", cpuinfo, re.MULTILINE):
             return " ".join(match[1].removesuffix(", altivec supported").split())
     return None

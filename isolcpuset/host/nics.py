@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from isolcpuset.host import pci, sysfs
+from msgspec.structs import replace
+
+from isolcpuset.host import iommu, pci, sysfs
 from isolcpuset.host.uplinks import NETDEVS, read_uplinks
 from isolcpuset.topology.address import ADDRESS
 from isolcpuset.topology.model import Nic, PciDevice, Vf
@@ -27,6 +29,8 @@ def read_nics(root: Path, devices: Iterable[PciDevice]) -> tuple[Nic, ...]:
         for name in sorted(paths)
         if name in uplinks
     }
+    whole = {pf for pf, functions in vfs.items() if not functions}
+    withheld = iommu.unusable(folder, whole | virtual) | withheld
     return tuple(
         _read_nic(folder / pf, netdevs.get(pf, {}).values(), functions, withheld)
         for pf, functions in vfs.items()
@@ -39,10 +43,10 @@ def _read_nic(
 ) -> Nic:
     netdev = min(netdevs, key=_port_order, default=None)
     details = [
-        Vf(vf, _driver(device.parent / vf), _iommu_group(device.parent / vf), withheld.get(vf))
+        Vf(vf, pci.driver(device.parent / vf), iommu.group(device.parent / vf), withheld.get(vf))
         for vf in vfs
     ]
-    return Nic(
+    nic = Nic(
         device.name,
         name=netdev.name if netdev else None,
         gbps=_gbps(netdev) if netdev else None,
@@ -50,11 +54,23 @@ def _read_nic(
         mac=(sysfs.read(netdev / "address") or None) if netdev else None,
         link=_link(netdev) if netdev else None,
         withheld=withheld.get(device.name),
-        driver=_driver(device),
+        driver=pci.driver(device),
         rdma=min(sysfs.entries(device / "infiniband"), default=None),
-        iommu_group=_iommu_group(device),
+        iommu_group=iommu.group(device),
         vf_details=tuple(vf for vf in details if vf != Vf(vf.address)),
     )
+    return _with_infiniband(nic, device / f"infiniband/{nic.rdma}/ports/1") if nic.rdma else nic
+
+
+def _with_infiniband(nic: Nic, port: Path) -> Nic:
+    """The port tells, not the netdev: RDMA works while IP over InfiniBand is down or absent."""
+    state = sysfs.read(port / "state")
+    if not state or sysfs.read(port / "link_layer") == "Ethernet":
+        return nic
+    if not state.endswith("ACTIVE"):  # such a port shows a default rate
+        return replace(nic, link="down", gbps=None)
+    rate = re.match(r"([0-9]{1,5}(\.[0-9]+)?) Gb/sec", sysfs.read(port / "rate") or "")
+    return replace(nic, link="up", gbps=float(rate[1]) if rate else nic.gbps)
 
 
 def _netdevs(root: Path, functions: Iterable[str]) -> dict[str, dict[str, Path]]:
@@ -93,12 +109,3 @@ def _link(netdev: Path) -> str | None:
     if state == "up":
         return "up"
     return {"0": "down", "1": "up"}.get(sysfs.read(netdev / "carrier") or "")
-
-
-def _driver(device: Path) -> str | None:
-    return sysfs.link_name(device / "driver")
-
-
-def _iommu_group(device: Path) -> int | None:
-    group = sysfs.link_name(device / "iommu_group") or ""
-    return int(group) if group.isdecimal() else None

@@ -5,6 +5,7 @@ from pathlib import Path
 import msgspec
 
 from isolcpuset.errors import InputError
+from isolcpuset.host import sysfs
 from isolcpuset.topology.cpuset import CpuSet, decode_hook, encode_hook
 
 PATH = "run/isolcpuset/node.json"
@@ -26,7 +27,9 @@ def read(root: Path) -> NodeFile | None:
     path = root / PATH
     hint = "restart the daemon, which writes this file"
     try:
-        node = msgspec.json.decode(path.read_bytes(), type=NodeFile, dec_hook=decode_hook)
+        data = path.read_bytes()
+        sysfs.note(path, data)
+        node = msgspec.json.decode(data, type=NodeFile, dec_hook=decode_hook)
     except FileNotFoundError:
         return None
     except OSError as error:

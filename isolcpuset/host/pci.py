@@ -5,7 +5,7 @@ import re
 from collections.abc import Container
 from pathlib import Path
 
-from isolcpuset.host import sysfs
+from isolcpuset.host import acs, sysfs
 from isolcpuset.topology.address import ADDRESS, address_number
 from isolcpuset.topology.model import PciDevice
 
@@ -20,7 +20,8 @@ _WIDTHS = (1, 2, 4, 8, 12, 16, 32)
 
 
 def read_pci(root: Path, numa_nodes: Container[int]) -> tuple[PciDevice, ...]:
-    """The devices, and each switch's upstream port if its rate is known, in address order."""
+    """In address order: the devices, each switch's upstream port if its rate is known, and each
+    downstream port that redirects peer-to-peer traffic."""
     folder = root / DEVICES
     devices = {}
     for address in filter(ADDRESS.fullmatch, sysfs.entries(folder)):
@@ -51,6 +52,16 @@ def read_pci(root: Path, numa_nodes: Container[int]) -> tuple[PciDevice, ...]:
             vendor = _hexadecimal(f"{path}/vendor", digits=4)
             numa = numa if numa is not None and numa in numa_nodes else None
             found.append(PciDevice(address, code, vendor, numa, gbps, chain))
+    downstream = {
+        chain[depth]: chain[:depth]
+        for _, chain in devices.values()
+        for depth in range(2, len(chain), 2)
+    }
+    found += [
+        PciDevice(port, _BRIDGE, bridges=chain, acs_redirect=True)
+        for port, chain in downstream.items()
+        if port not in ports and acs.redirects(folder / port / "config")
+    ]
     return tuple(sorted(found, key=lambda device: address_number(device.address)))
 
 
@@ -66,6 +77,14 @@ def read_vfs(device: Path) -> tuple[str, ...]:
 
 def is_vf(device: Path) -> bool:
     return sysfs.link_name(device / "physfn") is not None
+
+
+def driver(device: Path) -> str | None:
+    return sysfs.link_name(device / "driver")
+
+
+def is_bridge(device: Path) -> bool:
+    return (_hexadecimal(f"{device}/class", digits=6) or "").startswith(_BRIDGE)
 
 
 def _hexadecimal(path: str, *, digits: int) -> str | None:

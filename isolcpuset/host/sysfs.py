@@ -2,6 +2,9 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +12,24 @@ from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 
 _parse_list = lru_cache(maxsize=1024)(CpuSet.parse)  # a machine repeats a few lists many times
+_journal: ContextVar[dict[str, bytes | None] | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[dict[str, bytes | None]]:
+    """Collect each file that is read, with its content, and each folder or link that is seen."""
+    journal: dict[str, bytes | None] = {}
+    token = _journal.set(journal)
+    try:
+        yield journal
+    finally:
+        _journal.reset(token)
+
+
+def note(path: Path | str, content: str | bytes | None = None) -> None:
+    """Add to the recording, if one is being made, what was learnt by other means than `read`."""
+    if (journal := _journal.get()) is not None and journal.get(str(path)) is None:
+        journal[str(path)] = content.encode() if isinstance(content, str) else content
 
 
 def read(path: Path | str) -> str | None:
@@ -23,6 +44,7 @@ def read(path: Path | str) -> str | None:
             os.close(file)
     except OSError:
         return None
+    note(path, data)
     return data.decode(errors="replace").strip("\0 \t\r\n")
 
 
@@ -47,21 +69,32 @@ def read_cpu_mask(path: Path | str) -> CpuSet | None:
         return None
 
 
-def entries(folder: Path | str) -> list[str]:
+def is_folder(path: Path | str) -> bool:
+    note(path)
+    return os.path.isdir(path)
+
+
+def entries(folder: Path | str, prefix: str = "") -> list[str]:
     try:
-        return sorted(os.listdir(folder))
+        names = sorted(name for name in os.listdir(folder) if name.startswith(prefix))
     except OSError:
         return []
+    if _journal.get() is not None:
+        for name in names:
+            note(f"{folder}/{name}")
+    return names
 
 
 def numbered(folder: Path | str, prefix: str) -> list[int]:
     """The N of each `<prefix>N` in a folder, ascending."""
     pattern = re.compile(prefix + "([0-9]+)")
-    return sorted(int(match[1]) for name in entries(folder) if (match := pattern.fullmatch(name)))
+    matches = map(pattern.fullmatch, entries(folder, prefix))
+    return sorted(int(match[1]) for match in matches if match)
 
 
 def link_parts(path: Path | str) -> list[str]:
     """The components of a symbolic link's target, which need not exist in a captured tree."""
+    note(path)
     try:
         return os.readlink(path).rstrip("/").split("/")
     except OSError:

@@ -40,8 +40,7 @@ def _table(root: Path, name: str) -> list[list[str]]:
 def _lowers(netdevs: Path, name: str) -> set[str]:
     """The members of a bond or bridge, or the parent of a VLAN."""
     folder = netdevs / name
-    entries = sysfs.entries(folder)
-    lowers = {entry.removeprefix("lower_") for entry in entries if entry.startswith("lower_")}
+    lowers = {entry.removeprefix("lower_") for entry in sysfs.entries(folder, "lower_")}
     lowers.update((sysfs.read(folder / "bonding/slaves") or "").split())
     lowers.update(
         other
