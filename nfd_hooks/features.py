@@ -1,13 +1,14 @@
 """Publish labels through a file in NFD's features.d."""
 
 import os
-import tempfile
 from collections.abc import Mapping
 from datetime import datetime, timezone
 from pathlib import Path
 
 from isolcpuset.errors import Error
+from isolcpuset.reader import read_text
 from isolcpuset.topology.labels import as_lines
+from nfd_hooks.atomic import replace_file
 
 FILE_NAME = "isolcpuset"
 MAX_BYTES = 65536  # NFD ignores a larger file whole
@@ -20,26 +21,17 @@ def write_features(folder: Path, labels: Mapping[str, str], *, expiry: datetime)
     if len(data) > MAX_BYTES:
         raise Error(
             f"the labels take {len(data)} bytes, and NFD reads at most {MAX_BYTES}",
-            hint="publish them with --label-node",
+            hint="publish them with --node-feature or --label-node",
         )
-    try:
-        _replace(folder / FILE_NAME, data)
-    except OSError as error:
-        raise Error(
-            f"cannot write {folder / FILE_NAME}: {error.strerror}",
-            hint="name NFD's features.d folder, and run as a user who may write there",
-        ) from error
+    replace_file(
+        folder / FILE_NAME,
+        data,
+        hint="name NFD's features.d folder, and run as a user who may write there",
+    )
 
 
-def _replace(path: Path, data: bytes) -> None:
-    # NFD skips dot files, so it never reads the draft.
-    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, 0o644)  # nfd-worker is not root
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+def read_features(folder: Path) -> dict[str, str]:
+    """What was last written, expired or not."""
+    path = folder / FILE_NAME
+    lines = read_text(path, limit=MAX_BYTES).splitlines() if os.path.isfile(path) else []
+    return dict(line.partition("=")[::2] for line in lines if not line.startswith("#"))

@@ -12,27 +12,39 @@ from isolcpuset.kube.errors import ApiError
 from isolcpuset.topology.labels import PREFIX
 
 
-class _Metadata(msgspec.Struct):
+class NodeMetadata(msgspec.Struct):
+    uid: str = ""
     labels: dict[str, str] = {}
 
 
 class _Node(msgspec.Struct):
-    metadata: _Metadata
+    metadata: NodeMetadata
 
 
-async def label_node(client: Client, name: str, labels: Mapping[str, str]) -> bool:
-    """Make our labels on a Node exactly these, in one write. Says whether one was needed."""
-    path = f"/api/v1/nodes/{quote(name, safe='')}"
+async def read_node(client: Client, name: str) -> NodeMetadata:
     try:
-        node = await client.get(path, _Node)
+        return (await client.get(_path(name), _Node)).metadata
     except ApiError as error:
         if error.status != HTTPStatus.NOT_FOUND:
             raise
         raise Error(
             f"{client.server} has no Node named {name!r}", hint="`kubectl get nodes` lists them"
         ) from error
-    ours = {key: value for key, value in node.metadata.labels.items() if key.startswith(PREFIX)}
+
+
+async def our_labels(client: Client, name: str) -> dict[str, str]:
+    node = await read_node(client, name)
+    return {key: value for key, value in node.labels.items() if key.startswith(PREFIX)}
+
+
+async def label_node(client: Client, name: str, labels: Mapping[str, str]) -> bool:
+    """Make our labels on a Node exactly these, in one write. Says whether one was needed."""
+    ours = await our_labels(client, name)
     if ours == labels:
         return False
-    await client.patch(path, {"metadata": {"labels": {**dict.fromkeys(ours), **labels}}})
+    await client.patch(_path(name), {"metadata": {"labels": {**dict.fromkeys(ours), **labels}}})
     return True
+
+
+def _path(name: str) -> str:
+    return f"/api/v1/nodes/{quote(name, safe='')}"

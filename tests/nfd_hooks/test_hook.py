@@ -13,19 +13,11 @@ from isolcpuset.kube.client import Client
 from isolcpuset.topology.labels import PREFIX, decode, encode
 from nfd_hooks.features import write_features
 from nfd_hooks.node import label_node
-from tests.sysfs_tree import CPUS, SysfsTree
+from tests.nfd_hooks.running import HOOK, add_nic, hook, move_nic_into_a_pod, parse
+from tests.sysfs_tree import CPUS
 from tests.topology.machines import giant
 
-HOOK = [sys.executable, "-c", "from nfd_hooks.main import main; main()"]
 SOON = datetime(2031, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
-
-
-def hook(*args):
-    return subprocess.run([*HOOK, *args], capture_output=True, text=True, timeout=120)
-
-
-def parse(text):
-    return dict(line.split("=") for line in text.splitlines() if not line.startswith("#"))
 
 
 def wait_until(condition):
@@ -35,19 +27,14 @@ def wait_until(condition):
         time.sleep(0.02)
 
 
-@pytest.fixture
-def tree(tmp_path):
-    return SysfsTree(tmp_path / "root").cpus("0-3")
-
-
-@pytest.fixture
-def features(tmp_path):
-    (tmp_path / "features.d").mkdir()
-    return tmp_path / "features.d" / "isolcpuset"
-
-
 def test_with_no_option_it_prints_labels(tree):
     assert str(decode(parse(hook("--root", tree.root).stdout)).online()) == "0-3"
+
+
+def test_hints_reach_discovery(tree):
+    add_nic(tree)
+    labels = parse(hook("--root", tree.root, "--exclude-nic", "ens*").stdout)
+    assert [nic.offered() for nic in decode(labels).nics] == [False]
 
 
 def test_it_does_not_load_the_cluster_client_unasked():
@@ -119,6 +106,13 @@ def test_running_on_it_follows_changes_and_keeps_the_last_good_labels(tree, feat
         ["--interval", "5"],
         ["--interval", "nan", "--label-node", "n1"],
         ["--kubeconfig", "absent"],
+        ["--watch"],
+        ["--namespace", "nfd"],
+        ["--node-feature", ""],
+        ["--node-feature", "n" * 64],
+        ["--node-feature", "n1", "--namespace", "a/b"],
+        ["--last-seen", "-"],
+        ["--last-seen", "absent/topology.json"],
         ["--label-node", ""],
         ["--label-node", "n1", "--kubeconfig", "absent", "--interval", "5"],
     ],
@@ -146,8 +140,12 @@ def test_a_node_takes_the_largest_set_then_loses_only_our_stale_keys(control_pla
     try:
         assert asyncio.run(label_twice()) == [True, False]
         assert decode(control_plane.request("GET", path)["metadata"]["labels"]) == giant()
+        add_nic(tree)
+        expected = {"rack": "7"} | parse(hook("--root", tree.root).stdout)
+        assert hook(*args).returncode == 0
+        move_nic_into_a_pod(tree)
         assert hook(*args).returncode == 0
         labels = control_plane.request("GET", path)["metadata"]["labels"]
-        assert labels == {"rack": "7"} | parse(hook("--root", tree.root).stdout)
+        assert labels == expected
     finally:
         control_plane.request("DELETE", path)

@@ -1,0 +1,74 @@
+"""Discover and publish: once, or round after round."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from isolcpuset.errors import Error, InputError
+from isolcpuset.host.discovery import discover
+from isolcpuset.host.hints import Hints
+from isolcpuset.host.offers import recall
+from isolcpuset.topology.labels import encode
+from isolcpuset.topology.model import Topology
+from nfd_hooks.outlets import Outlet
+
+log = logging.getLogger(__name__)
+
+
+class Publisher:
+    """Remembers the last topology, which knows the NICs that have since moved into pods."""
+
+    def __init__(self, root: Path, hints: Hints, outlets: Sequence[Outlet]) -> None:
+        self._root, self._hints, self._outlets = root, hints, outlets
+        self._unread = list(outlets)
+        self._last_seen: Topology | None = None
+        self._labels: dict[str, str] = {}
+
+    def once(self) -> dict[str, str]:
+        """Any failure is raised, and nothing is written until everything has been read."""
+        for outlet in self._outlets:
+            self._recover(outlet)
+        self._discover()
+        for outlet in self._outlets:
+            outlet.publish(self._labels)
+        return self._labels
+
+    def round(self) -> None:
+        """Outlive every failure but bad input at the start. The last good labels stay in force."""
+        starting = not self._labels
+        for outlet in tuple(self._unread):
+            with _forgiven(starting):
+                self._recover(outlet)
+        try:
+            self._discover()
+        except Error as error:
+            if starting:
+                raise
+            log.warning("keeping the last good labels: %s", error)
+        for outlet in self._outlets:
+            if outlet not in self._unread:  # it may hold the only record of a NIC
+                with _forgiven(starting):
+                    outlet.publish(self._labels)
+
+    def _recover(self, outlet: Outlet) -> None:
+        if found := outlet.recover():
+            self._last_seen = recall(self._last_seen, found) if self._last_seen else found
+        self._unread.remove(outlet)
+
+    def _discover(self) -> None:
+        topology = discover(self._root, self._hints, last_seen=self._last_seen)
+        labels = encode(topology)
+        if self._labels and labels != self._labels:
+            log.info("the topology has changed")
+        self._last_seen, self._labels = topology, labels
+
+
+@contextmanager
+def _forgiven(starting: bool) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if starting and isinstance(error, InputError):
+            raise
+        log.warning("%s", error)
