@@ -6,9 +6,11 @@ from isolcpuset.host import cpus, node_file
 from isolcpuset.host.gpus import read_gpus
 from isolcpuset.host.hints import NO_HINTS, Hints
 from isolcpuset.host.memory import read_hugepages, read_numa_nodes
+from isolcpuset.host.nccl_tree import apply_nccl
 from isolcpuset.host.nics import read_nics
 from isolcpuset.host.offers import apply_patterns, recall
 from isolcpuset.host.pci import read_pci
+from isolcpuset.host.smi_matrix import apply_matrix
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Topology
 
@@ -16,23 +18,30 @@ from isolcpuset.topology.model import Topology
 def discover(
     root: Path = Path("/"), hints: Hints = NO_HINTS, *, last_seen: Topology | None = None
 ) -> Topology:
-    """Raises InputError if the CPUs cannot be read. An unreadable device is logged and skipped.
+    """Raises InputError if the CPUs or a hint's file cannot be read. An unreadable device is
+    logged and skipped.
 
     `last_seen` is an earlier answer, which knows the NICs that have since moved into pods.
     """
     processors = cpus.read_cpus(root)
     nodes = read_numa_nodes(root)
     devices = read_pci(root, {node.id for node in nodes})
+    inventory = read_gpus(root, devices)
     topology = Topology(
         cpus=processors,
         isolated=_isolated_for_pods(root) & CpuSet(cpu.id for cpu in processors),
         cpu_model=cpus.read_model(root),
         hugepages=read_hugepages(root),
         pci=devices,
-        gpus=read_gpus(root, devices),
+        gpus=inventory.gpus,
+        nvlinks=inventory.nvlinks,
         nics=read_nics(root, devices),
         numa_nodes=nodes,
     )
+    if hints.nccl_xml:
+        topology = apply_nccl(topology, hints.nccl_xml, inventory.on_bus)
+    if hints.nvidia_smi:
+        topology = apply_matrix(topology, hints.nvidia_smi, inventory.nvidia_count)
     if last_seen:
         topology = recall(topology, last_seen)
     return apply_patterns(topology, include=hints.include_nic, exclude=hints.exclude_nic)
