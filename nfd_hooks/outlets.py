@@ -49,9 +49,10 @@ class LastSeenFile:
     def recover(self) -> Topology | None:
         try:
             return load(self.path) if os.path.exists(self.path) else None
-        except InputError as error:
-            log.warning("ignoring the last topology: %s", error.message)
-            return None
+        except InputError as error:  # we write it whole, so it is somebody else's
+            raise InputError(
+                f"--last-seen: {error.message}", hint="name a new file, or remove this one"
+            ) from error
 
     def publish(self, labels: Mapping[str, str]) -> None:
         text = json.dumps(to_document(decode(labels))) + "\n"

@@ -61,10 +61,7 @@ def opened(root: Path) -> Iterator[Path]:
             cause = "it is no tar archive" if "\n" in str(error) else error
             raise InputError(f"cannot unpack {root}: {cause}", hint=_HINT) from error
         # Other tools' captures keep the tree in a folder of its own.
-        trees = [tree for tree in (folder, *folder.iterdir()) if (tree / "sys/devices").is_dir()]
-        if not trees:
-            raise InputError(f"{root} holds no sys/devices", hint=_HINT)
-        yield trees[0]
+        yield next((tree for tree in folder.iterdir() if (tree / "sys/devices").is_dir()), folder)
 
 
 def _resolve(root: Path, path: str, links: dict[str, str]) -> str | None:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 NVIDIA_GPUS = "proc/driver/nvidia/gpus"
 
 _NVIDIA, _AMD, _INTEL = "10de", "1002", "8086"
+_VIRTIO = "1af4"
 _3D_CONTROLLER = "0302"
 _INTEL_INTEGRATED = "0000:00:02.0"
 _AMD_CONSOLES = ("0x4752", "0x515e")  # Rage XL and ES1000, the server consoles of their day
@@ -42,12 +43,11 @@ def read_gpus(root: Path, devices: Iterable[PciDevice]) -> Inventory:
     if report:
         gpus, count = _from_nvml(root, report, nvidia), report.count
     else:
-        nvidia.sort(key=lambda address: address not in driven)
-        gpus = [_from_procfs(root, index, address) for index, address in enumerate(nvidia)]
-        count = len(driven.intersection(nvidia) or nvidia)
+        served = [address for address in nvidia if not driven or _is_served(root, address, driven)]
+        gpus = [_from_procfs(root, index, address) for index, address in enumerate(served)]
+        count = len(served)
     others = (device.address for device in usable if device.address not in nvidia)
-    first = count if report else len(nvidia)
-    gpus += [_from_sysfs(root, index, address) for index, address in enumerate(others, first)]
+    gpus += [_from_sysfs(root, index, address) for index, address in enumerate(others, count)]
     ends = {d.address: _ends(root, d.peers) for d in report.devices} if report else {}
     return Inventory(_without_shared_uuids(gpus), pair_up(gpus, ends), on_bus, count)
 
@@ -57,7 +57,7 @@ def _is_gpu(root: Path, device: PciDevice, driven: set[str]) -> bool:
     if not pci.has_class(device, pci.DISPLAY + pci.ACCELERATOR):
         return False
     folder = root / pci.DEVICES / device.address
-    if pci.is_vf(folder):
+    if pci.is_vf(folder) or device.vendor == _VIRTIO:
         return False
     if device.device_class == _3D_CONTROLLER or device.address in driven:
         return True
@@ -74,6 +74,14 @@ def _is_passed_through(root: Path, device: PciDevice) -> bool:
     if passed := "vfio" in driver or driver == "pci-stub":
         log.info("skipping the GPU %s: it is bound to %s", device.address, driver)
     return passed
+
+
+def _is_served(root: Path, address: str, driven: set[str]) -> bool:
+    text = sysfs.read(root / NVIDIA_GPUS / address / "information") or ""
+    served = address in driven and not re.search(r"(Excluded|Blacklisted):\s*Yes", text)
+    if not served:
+        log.warning("skipping the GPU %s: NVIDIA's driver does not serve it", address)
+    return served
 
 
 def _from_nvml(root: Path, report: nvml.Report, addresses: list[str]) -> list[Gpu]:

@@ -8,6 +8,7 @@ from xml.parsers import expat
 
 from isolcpuset.errors import InputError
 from isolcpuset.host.nvlinks import SWITCH, bus_id
+from isolcpuset.host.pci import data_rate
 from isolcpuset.topology.cpuset import CpuSet
 
 _HINT = "give the NCCL topology file of this machine type, unchanged"
@@ -145,5 +146,4 @@ def _gbps(element: _Element) -> float | None:
     rate = element.text("link_speed", r"[0-9]{1,3}(\.[0-9]+)? ?GT/s.*|Unknown.*")
     width = int(element.text("link_width", r"[0-9]{1,3}") or 0)
     speed = float(rate.partition("gt/s")[0]) if rate[:1].isdigit() else 0
-    encoding = 8 / 10 if speed <= 5 else 128 / 130 if speed <= 32 else 242 / 256
-    return round(speed * width * encoding, 1) if speed and 0 < width <= 32 else None
+    return data_rate(speed, width) if speed and 0 < width <= 32 else None

@@ -51,7 +51,8 @@ def _check(topology: Topology, listed: Mapping[str, Device], on_bus: Sequence[Pc
     gpus = [device for device in listed.values() if device.is_gpu or device.address in vendor_of]
     vendors = {vendor_of[gpu.address] for gpu in gpus if gpu.address in vendor_of}
     present = sum(gpu.vendor in vendors for gpu in on_bus) or len(on_bus)
-    if len(gpus) != present:
+    usable = sum(vendor_of.get(gpu.address or "") in vendors for gpu in topology.gpus) or present
+    if len(gpus) not in (present, usable):
         raise InputError(
             f"it lists {len(gpus)} GPUs, but this machine has {present}",
             hint="give the file of this machine type, or a dump from a job that used every GPU",

@@ -62,6 +62,8 @@ def _decode(path: Path, text: str) -> Report:
     indexes = {device.index for device in report.devices if device.index < report.count}
     if len(indexes) < len(report.devices):
         raise InputError(f"{path}: an index is repeated, or is not below `count`", hint=_HINT)
+    if len({device.address for device in report.devices}) < len(report.devices):
+        raise InputError(f"{path}: an address is repeated", hint=_HINT)
     return report
 
 

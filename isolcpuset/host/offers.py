@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from isolcpuset.topology.model import Nic, Topology
+from isolcpuset.topology.model import Nic, Topology, Vf
 
 
 def recall(topology: Topology, earlier: Topology) -> Topology:
@@ -20,7 +20,7 @@ def recall(topology: Topology, earlier: Topology) -> Topology:
 
     def recalled(nic: Nic) -> Nic:
         seen = before.get(nic.address)
-        if seen is None:
+        if seen is None or (seen.driver and not nic.driver):  # a NIC in a pod keeps its driver
             return nic
         if nic.name is None and seen.name is not None:
             name = None if seen.name in names else seen.name  # the kernel reuses `eth0`
@@ -44,7 +44,12 @@ def apply_patterns(
             return replace(nic, withheld="it matches --exclude-nic")
         if include and not _matches(nic, include):
             return replace(nic, withheld="it matches no --include-nic")
-        return nic
+        details = {vf.address: vf for vf in nic.vf_details}
+        for address in nic.vfs if exclude else ():
+            if any(fnmatchcase(address, pattern) for pattern in exclude):
+                vf = details.get(address, Vf(address))
+                details[address] = replace(vf, withheld=vf.withheld or "it matches --exclude-nic")
+        return replace(nic, vf_details=tuple(details[vf] for vf in nic.vfs if vf in details))
 
     return replace(topology, nics=tuple(map(selected, topology.nics)))
 

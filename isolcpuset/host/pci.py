@@ -65,6 +65,12 @@ def read_pci(root: Path, numa_nodes: Container[int]) -> tuple[PciDevice, ...]:
     return tuple(sorted(found, key=lambda device: address_number(device.address)))
 
 
+def data_rate(speed: float, width: int) -> float:
+    """Gb/s each way, from GT/s and lanes, less the line coding."""
+    encoding = 8 / 10 if speed <= 5 else 128 / 130 if speed <= 32 else 242 / 256
+    return round(speed * width * encoding, 1)
+
+
 def has_class(device: PciDevice, classes: tuple[str, ...]) -> bool:
     return (device.device_class or "").startswith(classes)
 
@@ -111,8 +117,7 @@ def _link_gbps(device: str, slowing_ends: list[str]) -> float | None:
     width = sysfs.read_number(f"{device}/current_link_width")
     if not speed or width is None or width not in _WIDTHS:
         return None
-    encoding = 8 / 10 if speed <= 5 else 128 / 130 if speed <= 32 else 242 / 256
-    return round(speed * width * encoding, 1)
+    return data_rate(speed, width)
 
 
 def _gigatransfers(path: str) -> float | None:

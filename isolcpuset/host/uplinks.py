@@ -10,7 +10,18 @@ _OVS_DATAPATH = "ovs-system"
 
 def read_uplinks(root: Path) -> dict[str, str]:
     """Each primary interface and all that is beneath it, with the reason in words."""
-    primaries = sorted(_primaries(root))
+    defaults, routed = _routes(root)
+    reasons = _beneath(root, sorted(defaults))
+    # Without a default route, or with one into a tunnel, any route may be the way to the node.
+    if all(
+        "virtual" in sysfs.link_parts(root / NETDEVS / name) or name == _OVS_DATAPATH
+        for name in reasons
+    ):
+        reasons = _beneath(root, sorted(defaults | routed))
+    return reasons
+
+
+def _beneath(root: Path, primaries: list[str]) -> dict[str, str]:
     reasons = dict.fromkeys(primaries, "the node's primary interface")
     for primary in primaries:
         stack = [primary]
@@ -21,13 +32,13 @@ def read_uplinks(root: Path) -> dict[str, str]:
     return reasons
 
 
-def _primaries(root: Path) -> set[str]:
-    """Those with a default route. A node without one may be reached by any route that it has."""
+def _routes(root: Path) -> tuple[set[str], set[str]]:
+    """The interfaces with a default route, and those with any IPv4 route."""
     routes = [row for row in _table(root, "route")[1:] if len(row) >= 8]
     defaults = {row[0] for row in routes if row[1] == row[7] == "00000000"}
     defaults |= {row[9] for row in _table(root, "ipv6_route") if len(row) == 10 and row[1] == "00"}
     # The kernel's own "unreachable" default is on lo, and a blackhole is on "*".
-    return defaults - {"lo", "*"} or {row[0] for row in routes}
+    return defaults - {"lo", "*"}, {row[0] for row in routes}
 
 
 def _table(root: Path, name: str) -> list[list[str]]:

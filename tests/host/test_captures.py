@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from isolcpuset.host.discovery import discover
 from isolcpuset.topology.document import to_document
 from isolcpuset.topology.labels import decode, encode
+from tests.host.test_archive import round_trip
 
 # Name, isolated CPUs and number of GPUs, on which the expected files are silent.
 MACHINES = [
@@ -45,7 +45,7 @@ def test_capture(shared_data, tmp_path, name, isolated, gpus):
     [archive] = (shared_data / "machines").glob(f"{name}.tar.*")
     subprocess.run(["tar", "-xf", archive, "-C", tmp_path, "--exclude=etc/mtab"], check=True)
     expected = json.loads((shared_data / "machines" / f"{name}.expected.json").read_text())
-    topology = discover(tmp_path / expected["root"])
+    topology = round_trip(tmp_path / expected["root"], tmp_path / "again.tar.gz")
     found = {
         "cpus": list(topology.online()),
         "cores": units(topology, "core"),

@@ -144,3 +144,33 @@ def test_a_name_that_was_reused_is_not_listed_twice(tree, ports):
     after = discover(tree.root, last_seen=before)
     assert [(nic.name, nic.gbps) for nic in after.nics[::3]] == [(None, 25), ("ens1", None)]
     assert discover(tree.root, last_seen=after) == after
+
+
+def test_an_unbound_nic_is_not_taken_for_one_in_a_pod(tree, ports):
+    tree.link(ports[0].parents[1] / "driver", "sys/bus/pci/drivers/ice")
+    before = discover(tree.root)
+    move_into_a_pod(tree, ports[0])
+    (ports[0].parents[1] / "driver").unlink()
+    assert discover(tree.root, last_seen=before).nics[0].gbps is None
+
+
+def test_a_vf_is_excluded_by_its_address(tree):
+    pf = tree.pci("0000:01:00.0")
+    for number in (1, 2):
+        tree.vf(pf, number, f"0000:01:00.{number}")
+    [nic] = discover(tree.root, Hints(exclude_nic=("*.1",))).nics
+    assert nic.offered_vfs() == ("0000:01:00.2",)
+
+
+def test_the_nic_under_a_tunnel_is_withheld(tree, ports):
+    tree.netdev("wg0")
+    tree.routes(default=["wg0"], local=["ens2"])
+    assert [nic.name for nic in discover(tree.root).nics if nic.offered()] == ["ens1", "ens3"]
+
+
+def test_a_gpu_that_the_driver_leaves_out_is_skipped(tree):
+    for bus in (1, 2, 3):
+        tree.pci(f"0000:0{bus}:00.0", "030200", "10de")
+    tree.write("proc/driver/nvidia/gpus/0000:02:00.0", information="GPU Excluded:\t Yes")
+    tree.write("proc/driver/nvidia/gpus/0000:03:00.0", information="GPU Excluded:\t No")
+    assert [(gpu.index, gpu.address) for gpu in discover(tree.root).gpus] == [(0, "0000:03:00.0")]

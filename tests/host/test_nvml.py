@@ -132,7 +132,7 @@ def test_without_nvml_procfs_answers_and_the_log_says_so(three, driver, caplog, 
     three.write(f"proc/driver/nvidia/gpus/{A}", information="GPU UUID: GPU-1")
     if error:
         driver(gpu(A), error=error)
-    assert [g.uuid for g in discover(three.root).gpus] == ["GPU-1", None, None]
+    assert [g.uuid for g in discover(three.root).gpus] == ["GPU-1"]
     assert cause in caplog.text
 
 

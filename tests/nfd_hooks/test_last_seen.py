@@ -50,10 +50,15 @@ def test_a_printing_run_recalls_nics_from_last_seen_and_a_failed_one_keeps_it(tr
 def test_unreadable_leftovers_are_reported_and_replaced(tree, features, tmp_path, junk):
     seen = tmp_path / "seen.json"
     features.write_bytes(junk)
-    seen.write_bytes(junk)
     result = hook("--root", tree.root, "--features-dir", features.parent, "--last-seen", seen)
-    assert (result.returncode, result.stderr.count("ignoring the last")) == (0, 2)
+    assert (result.returncode, result.stderr.count("ignoring the last")) == (0, 1)
     assert decode(parse(features.read_text())) == load(seen) == discover(tree.root)
+
+
+def test_last_seen_never_replaces_somebody_elses_file(tree, tmp_path):
+    (tmp_path / "notes").write_text("notes")
+    assert hook("--root", tree.root, "--last-seen", tmp_path / "notes").returncode == 2
+    assert (tmp_path / "notes").read_text() == "notes"
 
 
 def test_last_seen_never_replaces_a_special_file(tree, tmp_path):
