@@ -14,6 +14,7 @@ COMMANDS = (
     "doctor",
     "jitter",
     "labels",
+    "pick",
     "reset",
     "run",
     "simulate",

@@ -1,0 +1,1 @@
+"""The kubelet's ways to choose CPUs, tie-breaks included."""

@@ -1,0 +1,132 @@
+"""Pigeon's objectives: how a fleet would look with a pod on each of its nodes.
+
+Arrays have a row for each of RESOURCES and a column for each node. Whatever differs by node is
+computed element by element: a matrix product may round two equal columns differently.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isolcpuset.errors import InputError
+
+Floats = NDArray[np.float64]
+
+RESOURCES = ("cpu", "memory", "pods", "nvidia.com/gpu", "ephemeral-storage")
+NAMES = ("A_BINPACK", "LOAD_BALANCE", "CONSOLIDATE")
+_DEFAULTS = {"cpu": 10, "memory": 16 * 2**20, "pods": 1}
+_MEMORY = 100  # pods; the mean of the demand is exact up to here, and exponential after
+_NOISE = 1e-13  # values that differ by less differ only by rounding
+_TINY = 1e-9  # stands for no capacity, so that any use of it is full use
+
+
+def demand_of(resources: Mapping[str, int]) -> Floats:
+    """A pod's requests, with CPU in millicores and sizes in bytes."""
+    return np.array([resources.get(name) or _DEFAULTS.get(name, 0) for name in RESOURCES], float)
+
+
+class Objective:
+    """A_BINPACK weighs the first `resources` of RESOURCES; the others, only the `prime` one."""
+
+    def __init__(self, name: str, *, resources: int = 2, prime: int = 0) -> None:
+        if name not in NAMES:
+            raise InputError(f"{name!r} is not an objective", hint=f"use one of {', '.join(NAMES)}")
+        if not 1 <= resources <= len(RESOURCES):
+            raise InputError(f"cannot weigh {resources} resources", hint="use 1 to 5")
+        if not 0 <= prime < len(RESOURCES):
+            raise InputError(f"there is no resource {prime}", hint="use 0 (CPU) to 4 (storage)")
+        self.name, self.resources, self.prime = name, resources, prime
+        self._seen: set[str] = set()
+        self._pods = 0
+        self._mean = np.zeros(resources)
+        self._covariance = np.zeros((resources, resources))
+
+    def observe(self, uid: str, demand: Floats) -> None:
+        """Count a pod's demand, before it is scored. A retry counts for nothing."""
+        if uid in self._seen:
+            return
+        self._seen.add(uid)
+        self._pods += 1
+        weight = 1 / min(self._pods, _MEMORY)
+        step = demand[: self.resources] - self._mean
+        self._mean = self._mean + weight * step
+        # The same as M - mean * mean', but exactly 0 while all pods are alike.
+        self._covariance = (1 - weight) * (self._covariance + weight * np.outer(step, step))
+
+    def forget(self, uid: str) -> None:
+        """Drop the UID of a pod that is gone. Its demand stays in the history."""
+        self._seen.discard(uid)
+
+    def values(self, used: Floats, capacity: Floats, demand: Floats) -> Floats:
+        """The objective with the pod on each node in turn, fit or not. Lower is better."""
+        if not used.shape[1]:
+            return np.zeros(0)
+        if self.name == "A_BINPACK":
+            rows = slice(self.resources)
+            gammas = _node_gammas(used[rows], capacity[rows], demand[rows])
+            return np.abs(gammas - self._demand_gamma(capacity[rows]))
+        spread = _deviations(used[self.prime], capacity[self.prime], demand[self.prime])
+        return spread if self.name == "LOAD_BALANCE" else -spread
+
+    def _demand_gamma(self, capacity: Floats) -> float:
+        """With each resource in units of its mean capacity, over the nodes that have it."""
+        scale = (capacity > 0).sum(axis=1) / np.maximum(capacity.sum(axis=1), _TINY)
+        mean = self._mean * scale
+        spread = float(mean @ (self._covariance * np.outer(scale, scale)) @ mean)
+        return spread**0.5 / float(mean @ mean) if spread > 0 else 0.0
+
+
+def priorities(values: Floats, fits: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """10 for the best node that fits and 1 for the worst; 0 where the pod does not fit."""
+    fits = np.asarray(fits, dtype=bool)
+    scores = np.zeros(len(fits), dtype=np.int64)
+    if fits.any():
+        fitting = np.asarray(values)[fits]
+        worst, span = fitting.max(), np.ptp(fitting)
+        if span <= _NOISE * max(1.0, abs(worst)):
+            scores[fits] = 10
+        else:  # a half rounds upward, even if rounding left it just short
+            scores[fits] = np.floor(1.5 + 1e-9 + 9 * (worst - fitting) / span)
+    return scores
+
+
+def _deviations(used: Floats, capacity: Floats, demand: float) -> Floats:
+    """The standard deviation of one resource's utilisation."""
+    nodes, divisor = len(used), np.maximum(capacity, _TINY)
+    before, after = used / divisor, (used + demand) / divisor
+    if (lacking := capacity <= 0).any():
+        before[lacking], after[lacking] = before[lacking] > 0, after[lacking] > 0
+    step, offset = after - before, before - before.mean()
+    squares = (offset * offset).sum() + step * (2 * offset + step * (1 - 1 / nodes))
+    deviations: Floats = np.sqrt(np.maximum(squares, 0) / nodes)
+    return deviations
+
+
+def _node_gammas(used: Floats, capacity: Floats, demand: Floats) -> Floats:
+    """sqrt(mean' * covariance * mean) / (mean' * mean) of the nodes' utilisation vectors."""
+    nodes, divisor = used.shape[1], np.maximum(capacity, _TINY)
+    offset = (used / divisor).clip(0, 1)
+    step = ((used + demand[:, None]) / divisor).clip(0, 1)
+    step -= offset
+    centre = offset.mean(axis=1, keepdims=True)
+    offset -= centre
+    scatter = offset @ offset.T
+    mean = step * (1 / nodes) + centre
+    # Moving one node by `step` changes the scatter along `mean` as it changes a variance.
+    moved, stood = _dots(mean, step), _dots(mean, offset)
+    spread = moved * (2 * stood + moved * (1 - 1 / nodes))
+    for row, weights in zip(mean, scatter, strict=True):
+        spread += row * _dots(mean, weights)
+    length = _dots(mean, mean)
+    length[length <= 0] = np.inf
+    gammas: Floats = np.sqrt(np.maximum(spread, 0) / nodes) / length
+    return gammas
+
+
+def _dots(left: Floats, right: Floats) -> Floats:
+    """The dot product of each column of `left` with `right`, or with its column."""
+    total: Floats = left[0] * right[0]
+    for row in range(1, len(left)):
+        total += left[row] * right[row]
+    return total
