@@ -126,7 +126,7 @@ class Watch(Generic[T]):
             delay = 0.0
             try:
                 if self._version is None:
-                    yield await self._list()
+                    yield await self.list_all()
                     started = True
                 async with aclosing(self._follow()) as changes:
                     async for change in changes:
@@ -143,7 +143,8 @@ class Watch(Generic[T]):
                     raise
             await asyncio.sleep(max(delay, backoff.next()))
 
-    async def _list(self) -> Listed[T]:
+    async def list_all(self) -> Listed[T]:
+        """One consistent state, read page by page. A failure is raised, not retried."""
         listed: Listed[T] = Listed([], [])
         # Naming no resourceVersion asks for the latest state, never a lagging replica's cache.
         params = {**self._selector, "limit": str(self._page_size)}
