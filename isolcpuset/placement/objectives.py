@@ -71,7 +71,7 @@ class Objective:
 
     def _demand_gamma(self, capacity: Floats) -> float:
         """With each resource in units of its mean capacity, over the nodes that have it."""
-        scale = (capacity > 0).sum(axis=1) / np.maximum(capacity.sum(axis=1), _TINY)
+        scale = np.array([np.count_nonzero(row > 0) / max(row.sum(), _TINY) for row in capacity])
         mean = self._mean * scale
         spread = float(mean @ (self._covariance * np.outer(scale, scale)) @ mean)
         return spread**0.5 / float(mean @ mean) if spread > 0 else 0.0
@@ -105,14 +105,18 @@ def _deviations(used: Floats, capacity: Floats, demand: float) -> Floats:
 
 def _node_gammas(used: Floats, capacity: Floats, demand: Floats) -> Floats:
     """sqrt(mean' * covariance * mean) / (mean' * mean) of the nodes' utilisation vectors."""
-    nodes, divisor = used.shape[1], np.maximum(capacity, _TINY)
-    offset = (used / divisor).clip(0, 1)
-    step = ((used + demand[:, None]) / divisor).clip(0, 1)
+    nodes = used.shape[1]
+    # One block, worked on in place: temporaries this large each cost fresh pages.
+    offset, step, mean = np.empty((3, *used.shape))
+    divisor = np.maximum(capacity, _TINY, out=mean)
+    np.divide(used, divisor, out=offset).clip(0, 1, out=offset)
+    np.divide(np.add(used, demand[:, None], out=step), divisor, out=step).clip(0, 1, out=step)
     step -= offset
     centre = offset.mean(axis=1, keepdims=True)
     offset -= centre
-    scatter = offset @ offset.T
-    mean = step * (1 / nodes) + centre
+    scatter = np.array([offset @ row for row in offset])
+    np.multiply(step, 1 / nodes, out=mean)
+    mean += centre
     # Moving one node by `step` changes the scatter along `mean` as it changes a variance.
     moved, stood = _dots(mean, step), _dots(mean, offset)
     spread = moved * (2 * stood + moved * (1 - 1 / nodes))
