@@ -7,46 +7,107 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
+from isolcpuset.manifests import workloads
 from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.workloads import Owned, PriorityClass, Ref, Workload
 from isolcpuset.reader import MAX_DEPTH, parse_documents, read_text
 
-_M = TypeVar("_M", NodeManifest, PodManifest)
+_T = TypeVar("_T")
+_Known = NodeManifest | PodManifest | Workload | PriorityClass
+_TYPES: dict[str, type[_Known]] = {
+    "Node": NodeManifest,
+    "Pod": PodManifest,
+    "PriorityClass": PriorityClass,
+    **dict.fromkeys(workloads.KINDS, Workload),
+}
 _HINT = "use the output of `kubectl get nodes -o yaml` or `kubectl get pods -A -o yaml`"
 
 
 @dataclass
 class Objects:
     nodes: list[NodeManifest] = field(default_factory=list)
-    pods: list[PodManifest] = field(default_factory=list)
+    pods: list[PodManifest] = field(default_factory=list)  # with the replicas still to be made
     others: Counter[str] = field(default_factory=Counter)  # by kind
+    templates: list[PodManifest] = field(default_factory=list)  # each workload's, under its name
+    unknown_classes: list[str] = field(default_factory=list)  # their pods have priority 0
+
+
+@dataclass
+class Dump:
+    """A file as it is written, before controllers and admission have acted on it."""
+
+    known: dict[Ref, _Known] = field(default_factory=dict)
+    controllers: dict[Ref, Ref] = field(default_factory=dict)
+    others: Counter[str] = field(default_factory=Counter)
+
+    def every(self, kind: type[_T]) -> list[_T]:
+        return [each for each in self.known.values() if isinstance(each, kind)]
 
 
 def read_objects(path: Path | str) -> Objects:
+    return resolve([read_dump(path)])
+
+
+def parse_objects(text: str) -> Objects:
+    return resolve([_parse_dump(text)])
+
+
+def read_dump(path: Path | str) -> Dump:
     text = read_text(path)
     try:
-        return parse_objects(text)
+        return _parse_dump(text)
     except InputError as error:
         raise error.within(str(path)) from error
 
 
-def parse_objects(text: str) -> Objects:
-    objects = Objects()
+def resolve(dumps: Iterable[Dump]) -> Objects:
+    """An object replaces the one of its kind and name in an earlier dump."""
+    whole = Dump()
+    for dump in dumps:
+        whole.known |= dump.known
+        whole.controllers |= dump.controllers
+        whole.others += dump.others
+    entries = [each for each in whole.known.values() if isinstance(each, PodManifest | Workload)]
+    pods = workloads.expand(entries, whole.controllers)
+    templates = [workload.pod(workload.metadata.name) for workload in whole.every(Workload)]
+    values = workloads.priorities(whole.every(PriorityClass))
+    named = {pod.spec.priority_class_name for pod in pods if pod.spec.priority is None}
+    return Objects(
+        whole.every(NodeManifest),
+        [workloads.with_priority(pod, values) for pod in pods],
+        whole.others,
+        [workloads.with_priority(pod, values) for pod in templates],
+        sorted(named - values.keys()),
+    )
+
+
+def _parse_dump(text: str) -> Dump:
+    dump = Dump()
+    seen: Counter[Ref] = Counter()
     documents = _without_nulls(parse_documents(text), depth=0)
     for number, (kind, item) in enumerate(_flatten(documents, kind=""), 1):
-        if kind == "Node":
-            objects.nodes.append(_convert(item, NodeManifest, f"object {number}, a Node"))
-        elif kind == "Pod":
-            objects.pods.append(_convert(item, PodManifest, f"object {number}, a Pod"))
-        elif kind:
-            objects.others[kind] += 1
-        else:
+        if not kind:
             raise InputError(f"object {number} is not a Kubernetes object with a kind", hint=_HINT)
-    _check_unique("node", (node.metadata.name for node in objects.nodes))
-    _check_unique("pod", (f"{p.metadata.namespace}/{p.metadata.name}" for p in objects.pods))
-    return objects
+        if kind not in _TYPES:
+            dump.others[kind] += 1
+            continue
+        place = f"object {number}, a {kind}"
+        manifest: _Known = _convert(item, _TYPES[kind], place)
+        if not (name := manifest.metadata.name):
+            raise InputError(f"{place}: metadata.name is missing", hint="give it a name")
+        is_global = isinstance(manifest, NodeManifest | PriorityClass)
+        key = kind, "" if is_global else manifest.metadata.namespace, name
+        seen[key] += 1
+        dump.known[key] = replace(manifest, kind=kind) if kind in workloads.KINDS else manifest
+        for owner in _convert(item, Owned, place).metadata.owner_references:
+            if owner.controller or key not in dump.controllers:
+                dump.controllers[key] = owner.kind, key[1], owner.name
+    _check_unique(seen)
+    return dump
 
 
 def _flatten(value: Any, *, kind: str) -> Iterator[tuple[str, Any]]:
@@ -73,19 +134,17 @@ def _without_nulls(value: Any, *, depth: int) -> Any:
     return value
 
 
-def _convert(item: Any, kind: type[_M], place: str) -> _M:
+def _convert(item: Any, kind: type[_T], place: str) -> _T:
     try:
-        manifest = msgspec.convert(item, kind, strict=False)
+        return msgspec.convert(item, kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         is_text = "Expected `str`" in str(error)
         hint = "quote the value, or start a block of text with |" if is_text else _HINT
         raise InputError(f"{place}: {error}", hint=hint) from error
-    if not manifest.metadata.name:
-        raise InputError(f"{place}: metadata.name is missing", hint="give it a name")
-    return manifest
 
 
-def _check_unique(kind: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
+def _check_unique(seen: Counter[Ref]) -> None:
+    for (kind, namespace, name), count in seen.items():
         if count > 1:
-            raise InputError(f"the {kind} {name!r} appears {count} times", hint="keep one")
+            key = f"{namespace}/{name}" if namespace else name
+            raise InputError(f"the {kind.lower()} {key!r} appears {count} times", hint="keep one")

@@ -1,0 +1,172 @@
+"""The pods that controllers would still create, and the priorities that admission would give."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, islice
+from typing import Annotated, Any
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from isolcpuset.errors import InputError
+from isolcpuset.manifests.meta import Manifest, Metadata
+from isolcpuset.manifests.pods import PodManifest, Volume
+from isolcpuset.placement.selectors import LabelSelector
+
+KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
+MAX_REPLICAS = 150_000  # created in all; the most pods that Kubernetes supports in a cluster
+SYSTEM_PRIORITIES = {
+    "system-cluster-critical": 2_000_000_000,
+    "system-node-critical": 2_000_001_000,
+}
+
+Ref = tuple[str, str, str]  # kind, namespace, name
+_Count = Annotated[int, Meta(ge=0, lt=2**31)]
+
+
+class OwnerReference(Manifest, frozen=True):
+    kind: str = ""
+    name: str = ""
+    controller: bool = False
+
+
+class Ownership(Manifest, frozen=True):
+    owner_references: tuple[OwnerReference, ...] = ()
+
+
+class Owned(Manifest, frozen=True):
+    """Any object, for its owners alone."""
+
+    metadata: Ownership = Ownership()
+
+
+class Ordinals(Manifest, frozen=True):
+    start: _Count = 0
+
+
+class WorkloadSpec(Manifest, frozen=True):
+    replicas: _Count = 1
+    selector: LabelSelector | None = None
+    template: PodManifest = PodManifest()
+    ordinals: Ordinals = Ordinals()
+    volume_claim_templates: tuple[Any, ...] = ()
+
+
+class Workload(Manifest, frozen=True):
+    kind: str = ""
+    metadata: Metadata = Metadata()
+    spec: WorkloadSpec = WorkloadSpec()
+
+    def pod(self, name: str, labels: Mapping[str, str] | None = None) -> PodManifest:
+        meta, spec = self.spec.template.metadata, self.spec.template.spec
+        claims = tuple(Volume(claim) for claim in self.spec.volume_claim_templates)
+        return PodManifest(
+            Metadata(
+                name=name,
+                namespace=self.metadata.namespace,
+                labels={**meta.labels, **(labels or {})},
+                annotations=meta.annotations,
+            ),
+            replace(spec, volumes=spec.volumes + claims),
+        )
+
+
+class PriorityClass(Manifest, frozen=True):
+    metadata: Metadata = Metadata()
+    value: int = 0
+    global_default: bool = False
+
+
+def ref(kind: str, meta: Metadata) -> Ref:
+    return kind, meta.namespace, meta.name
+
+
+def expand(
+    entries: Sequence[PodManifest | Workload], controllers: Mapping[Ref, Ref]
+) -> list[PodManifest]:
+    """The pods in order, with each workload's missing replicas in its place."""
+    pods = {ref("Pod", e.metadata): e for e in entries if isinstance(e, PodManifest)}
+    census = _Census(pods, controllers)
+    created = 0
+    expanded: dict[Ref, PodManifest] = {}
+    for entry in entries:
+        if isinstance(entry, PodManifest):
+            expanded.setdefault(ref("Pod", entry.metadata), entry)
+            continue
+        kind, namespace, name = own = ref(entry.kind, entry.metadata)
+        if entry.metadata.deletion_timestamp or (kind == "ReplicaSet" and own in controllers):
+            continue
+        missing = _ordinals(entry, pods) if kind == "StatefulSet" else _replicas(entry, census)
+        for pod in missing:
+            if (created := created + 1) > MAX_REPLICAS:
+                raise InputError(
+                    f"{kind} {namespace}/{name} brings the new replicas to over {MAX_REPLICAS}",
+                    hint="lower spec.replicas",
+                )
+            key = ref("Pod", pod.metadata)
+            pods[key] = expanded[key] = pod
+    return list(expanded.values())
+
+
+class _Census:
+    """How many live pods each Deployment or ReplicaSet has."""
+
+    def __init__(self, pods: Mapping[Ref, PodManifest], controllers: Mapping[Ref, Ref]) -> None:
+        self.names = pods.keys()  # a view, so it follows the pods that are created
+        self._owned: Counter[Ref] = Counter()
+        self._orphans: defaultdict[str, list[Metadata]] = defaultdict(list)
+        for key, pod in pods.items():
+            meta = pod.metadata
+            if pod.finished or meta.deletion_timestamp:
+                continue
+            if (owner := controllers.get(key)) is None:
+                self._orphans[meta.namespace].append(meta)
+            elif owner[0] == "ReplicaSet":
+                # Without its ReplicaSet in the dump, that one's name tells the Deployment's.
+                stem = owner[2].removesuffix(f"-{meta.labels.get('pod-template-hash', '')}")
+                guess = ("Deployment", meta.namespace, stem if stem != owner[2] else "")
+                self._owned.update((owner, controllers.get(owner, guess)))
+            else:
+                self._owned[owner] += 1
+
+    def of(self, workload: Workload) -> int:
+        meta, selector = workload.metadata, workload.spec.selector
+        # A ReplicaSet adopts what it selects. A Deployment does not, but people strip owners.
+        prefix = "" if workload.kind == "ReplicaSet" else f"{meta.name}-"
+        return self._owned[ref(workload.kind, meta)] + sum(
+            pod.name.startswith(prefix) and selector is not None and selector.matches(pod.labels)
+            for pod in self._orphans[meta.namespace]
+        )
+
+
+def _replicas(workload: Workload, census: _Census) -> Iterator[PodManifest]:
+    meta = workload.metadata
+    names = (f"{meta.name}-new-{number}" for number in count(1))
+    unused = (name for name in names if ("Pod", meta.namespace, name) not in census.names)
+    return map(workload.pod, islice(unused, max(0, workload.spec.replicas - census.of(workload))))
+
+
+def _ordinals(workload: Workload, pods: Mapping[Ref, PodManifest]) -> Iterator[PodManifest]:
+    """A finished pod is made again. A terminating one keeps its name, so nothing replaces it."""
+    start = workload.spec.ordinals.start
+    for ordinal in range(start, start + workload.spec.replicas):
+        name = f"{workload.metadata.name}-{ordinal}"
+        known = pods.get(("Pod", workload.metadata.namespace, name))
+        if known is None or known.finished:
+            identity = {
+                "statefulset.kubernetes.io/pod-name": name,
+                "apps.kubernetes.io/pod-index": str(ordinal),
+            }
+            yield workload.pod(name, identity)
+
+
+def priorities(classes: Sequence[PriorityClass]) -> dict[str, int]:
+    """By class name; the empty name has the global default, the lowest if there are several."""
+    values = SYSTEM_PRIORITIES | {each.metadata.name: each.value for each in classes}
+    return values | {"": min((each.value for each in classes if each.global_default), default=0)}
+
+
+def with_priority(pod: PodManifest, values: Mapping[str, int]) -> PodManifest:
+    if pod.spec.priority is None and (value := values.get(pod.spec.priority_class_name)):
+        return replace(pod, spec=replace(pod.spec, priority=value))
+    return pod
