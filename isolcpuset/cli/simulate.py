@@ -1,34 +1,63 @@
 """`isolcpuset simulate`."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+from collections.abc import Iterable, Sequence
+from functools import cache, partial
+from pathlib import Path
 
 import click
-from rich import box
+from msgspec.structs import replace
 from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.progress import Progress
 
+from isolcpuset.cli.simulate_report import escaped, print_comparison, print_placements
 from isolcpuset.command import json_option
 from isolcpuset.errors import InputError
-from isolcpuset.manifests.files import Objects, read_objects
-from isolcpuset.placement.allocation import GroupGrant, HelperGrant
-from isolcpuset.placement.fleet import Fleet, Placement, Refusal
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.quantity import format_bytes
-from isolcpuset.placement.request import Align, Group
-from isolcpuset.placement.shape import Place, Shape
-from isolcpuset.placement.vacancy import Vacancy
+from isolcpuset.manifests.config import load_config
+from isolcpuset.manifests.files import Objects, read_dump, resolve
+from isolcpuset.manifests.nodes import NodeManifest
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.placement.settings import Ranking, Settings
 from isolcpuset.simulator.example import example
+from isolcpuset.simulator.page import render
 from isolcpuset.simulator.simulation import Simulation, simulate
-from isolcpuset.topology.cpuset import CpuSet
+from isolcpuset.simulator.trace import Outcome, replay
+from isolcpuset.simulator.trace_file import read_trace
+
+_RANKINGS = {ranking.value.casefold(): ranking for ranking in Ranking}
 
 
 @click.command("simulate")
 @click.option("--nodes", metavar="FILE", help="Nodes with their labels; - is standard input.")
-@click.option("--pods", metavar="FILE", help="Pods, running and waiting; may be the same file.")
+@click.option(
+    "--pods",
+    metavar="FILE",
+    multiple=True,
+    help="Pods and workloads, running and waiting; may be the same file. Repeat it to add more.",
+)
+@click.option("--config", metavar="FILE", help="The scheduler's configuration.")
+@click.option(
+    "--ranking",
+    "rankings",
+    metavar="NAME",
+    multiple=True,
+    type=click.Choice([*_RANKINGS, "all"], case_sensitive=False),
+    help=f"One of {', '.join(each.value for each in Ranking)}. For a trace, repeat it or say all.",
+)
+@click.option("--trace", metavar="FILE", help="Replay these arrivals, and compare rankings.")
+@click.option("--html", metavar="FILE", help="Also draw the result as one web page.")
 @json_option
-def command(nodes: str | None, pods: str | None, as_json: bool) -> None:
+def command(
+    *,
+    nodes: str | None,
+    pods: tuple[str, ...],
+    config: str | None,
+    rankings: tuple[str, ...],
+    trace: str | None,
+    html: str | None,
+    as_json: bool,
+) -> None:
     """Place pods offline, by the binder's rules.
 
     With no files it runs a built-in example. Pods that do not fit are reported with their
@@ -36,157 +65,101 @@ def command(nodes: str | None, pods: str | None, as_json: bool) -> None:
 
     \b
     Example:
-      isolcpuset simulate
-      kubectl get nodes -o yaml > nodes.yaml
-      isolcpuset simulate --nodes nodes.yaml --pods pods.yaml --json
+      isolcpuset simulate --html fleet.html
+      kubectl get nodes,pods,deployments,statefulsets,replicasets -A -o yaml > dump.yaml
+      isolcpuset simulate --nodes dump.yaml --pods dump.yaml --pods new.yaml --json
+      isolcpuset simulate --nodes dump.yaml --pods dump.yaml --trace day.yaml --ranking all
     """
-    built_in = nodes is None and pods is None
+    variants = _variants(load_config(config).placement, rankings)
+    if trace is None and len(variants) > 1:
+        raise InputError("several rankings need --trace", hint="give one --ranking, or a trace")
+    if html is not None:
+        _check_page(html, trace=trace, inputs=filter(None, (nodes, *pods, config)))
+    built_in = nodes is None and not pods
     objects = example() if built_in else _read(nodes, pods)
-    simulation = simulate(objects.nodes, objects.pods)
-    skipped = [f"skipped {count} of kind {kind}" for kind, count in objects.others.items()]
-    for warning in (*skipped, *simulation.warnings()):
-        click.echo(f"warning: {_printable(warning)}", err=True)
+    _warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
+    _warn(
+        f"no PriorityClass {name}, so its pods have priority 0" for name in objects.unknown_classes
+    )
+    console = Console(markup=False, emoji=False, highlight=False)
+    if trace is not None:
+        outcomes = _compare(objects, trace, variants)
+        if as_json:
+            click.echo(json.dumps({"rankings": [o.to_document() for o in outcomes]}, indent=2))
+        else:
+            print_comparison(console, outcomes)
+        return
+    simulation = simulate(objects.nodes, objects.pods, variants[0], advise=True)
+    _warn(simulation.warnings())
+    if html is not None:
+        _write_page(html, simulation)
     if as_json:
         click.echo(json.dumps(simulation.to_document(), indent=2))
         return
-    console = Console(markup=False, emoji=False, highlight=False)
     if built_in:
         console.print("A built-in example. Give --nodes and --pods to try your own.\n", style="dim")
-    _report(console, simulation)
+    print_placements(console, simulation)
 
 
-def _read(nodes: str | None, pods: str | None) -> Objects:
-    if nodes is None or pods is None:
+def _variants(settings: Settings, names: Sequence[str]) -> list[Settings]:
+    chosen = dict.fromkeys(_RANKINGS if "all" in names else names)
+    return [replace(settings, ranking=_RANKINGS[name]) for name in chosen] or [settings]
+
+
+def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
+    if nodes is None or not pods:
         raise InputError(
             "--nodes and --pods go together", hint="give both, or neither for the built-in example"
         )
-    node_file = read_objects(nodes)
-    if not node_file.nodes:
+    read = cache(read_dump)  # a file may be named twice, and a pipe can be read only once
+    fleet = read(nodes)
+    if not fleet.every(NodeManifest):
         raise InputError(f"{nodes} holds no Node", hint="make it with `kubectl get nodes -o yaml`")
-    if pods == nodes:
-        return node_file
-    pod_file = read_objects(pods)
-    if pod_file.nodes and not pod_file.pods:
-        raise InputError(f"{pods} holds nodes and no Pod", hint="give --pods a file of pods")
-    return Objects(node_file.nodes, pod_file.pods, node_file.others + pod_file.others)
+    objects = resolve(map(read, dict.fromkeys(pods)))
+    if nodes not in pods:
+        if objects.nodes and not (objects.pods or objects.templates):
+            raise InputError(f"{pods[0]} holds nodes and no Pod", hint="give --pods a file of pods")
+        if fleet.every(PodManifest):
+            _warn([f"the pods in {nodes} are left out; to count them, add --pods {nodes}"])
+        objects.others += fleet.others
+    objects.nodes = fleet.every(NodeManifest)
+    return objects
 
 
-def _report(console: Console, simulation: Simulation) -> None:
-    placed = [(pod, to) for pod, to in simulation.decisions if isinstance(to, Placement)]
-    pending = [(pod, why) for pod, why in simulation.decisions if isinstance(why, Refusal)]
-    tables = [
-        _table(
-            "Placed",
-            ("Pod", "Asks for", "Node", "Gets"),
-            (row for pod, placement in placed for row in _placed_rows(pod, placement)),
-        ),
-        _table(
-            "Pending",
-            ("Pod", "Asks for", "Because"),
-            ((pod.key, _asked(pod), refusal.message) for pod, refusal in pending),
-        ),
-        _table(
-            "Still free",
-            ("Node", "NUMA", "Isolated cores", "GPUs", "NICs, Gb/s in/out"),
-            _free_rows(simulation.fleet),
-        ),
-    ]
-    for table in tables:
-        if table.row_count:
-            console.print(table, "")
-    console.print(f"{len(placed)} placed, {len(pending)} pending.")
-
-
-def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """A row with an empty first cell continues the one above."""
-    table = Table(title=title, title_justify="left", title_style="bold", box=box.ROUNDED)
-    for number, heading in enumerate(headings):
-        table.add_column(heading, overflow="fold", style="" if number else "cyan")
-    for row in rows:
-        if row[0]:
-            table.add_section()
-        table.add_row(*(Text("\n".join(map(_printable, cell.split("\n")))) for cell in row))
-    return table
-
-
-def _printable(text: str) -> str:
-    """Names come from files, and must not reach the terminal as escape sequences."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def _placed_rows(pod: Pod, placement: Placement) -> Iterator[tuple[str, ...]]:
-    allocation = placement.allocation
-    grants = [_group_grant(grant) for grant in allocation.groups]
-    if allocation.helpers:
-        grants.append(_cpu_grant(allocation.helpers))
-    name, node = pod.key, placement.node
-    for wish, grant in list(zip(_wishes(pod), grants, strict=True)) or [("nothing", "the jail")]:
-        yield name, wish, node, grant
-        name = node = ""
-
-
-def _asked(pod: Pod) -> str:
-    return "\n".join(_wishes(pod))
-
-
-def _wishes(pod: Pod) -> Iterator[str]:
-    groups, helpers = list(pod.request.groups), pod.request.helpers
-    if helpers.cpus:
-        groups.append(Group("helpers", helpers.cpus, helpers.smt))
-    for group in groups:
-        parts = [
-            _counted(group.cpus, "thread" if group.smt else "core"),
-            _counted(group.gpus, f"{pod.request.gpu_model or ''} GPU".lstrip()),
-            *(f"{nic.rx / 1e9:g}/{nic.tx / 1e9:g} Gb/s in/out" for nic in group.nics),
-            *(f"{format_bytes(size * count)} hugepages" for size, count in group.hugepages),
-            {Align.PCIE: "one switch", Align.NONE: "unaligned"}.get(group.align, ""),
+def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
+    arrivals = read_trace(path, [*objects.templates, *objects.pods])
+    start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
+    _warn(start.warnings())
+    problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
+    _warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
+    nodes, running = start.fleet.nodes(), start.fleet.pods()
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        tasks = [bar.add_task(each.ranking.value, total=len(arrivals)) for each in variants]
+        return [
+            replay(nodes, arrivals, settings, running=running, tick=partial(bar.advance, task))
+            for settings, task in zip(variants, tasks, strict=True)
         ]
-        yield f"{group.name}: {', '.join(filter(None, parts))}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count > 1)}" if count else ""
+def _check_page(path: str, *, trace: str | None, inputs: Iterable[str]) -> None:
+    if trace is not None:
+        raise InputError("--html draws one placement, not a trace", hint="drop --html or --trace")
+    if path == "-":
+        raise InputError("standard output carries the report", hint="give --html a file name")
+    if any(Path(path).resolve() == Path(each).resolve() for each in inputs):
+        raise InputError(f"--html would overwrite the input {path}", hint="name another file")
 
 
-def _cpu_grant(grant: GroupGrant | HelperGrant) -> str:
-    idle = f" (idle {grant.idle})" if grant.idle else ""
-    return f"CPUs {grant.cpus}{idle}" if grant.cpus else ""
+def _write_page(path: str, simulation: Simulation) -> None:
+    page = render(simulation)
+    try:
+        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error
 
 
-def _group_grant(grant: GroupGrant) -> str:
-    gpus = ",".join(str(gpu.index) for gpu in grant.gpus)
-    numa = ",".join(map(str, grant.numa))
-    lines = [
-        ", ".join(filter(None, [numa and f"NUMA {numa}", gpus and f"GPUs {gpus}"])),
-        _cpu_grant(grant),
-        *(f"{n.name or n.address} {f'VF {n.vf}' if n.vf else 'whole'}" for n in grant.nics),
-        *(f"{amount} in {size} pages" for size, amount in grant.hugepages.items()),
-    ]
-    return "\n".join(filter(None, lines))
-
-
-def _free_rows(fleet: Fleet) -> Iterator[tuple[str, ...]]:
-    for node in fleet.nodes():
-        if vacancy := fleet.vacancy(node.name):
-            for number, numa in enumerate(vacancy.shape.numa):
-                yield "" if number else node.name, str(numa), *_free_cells(vacancy, (numa,))
-
-
-def _free_cells(vacancy: Vacancy, numa: Place) -> tuple[str, str, str]:
-    def tally(stock: Shape | Vacancy) -> tuple[int, int]:
-        return (
-            sum(core.place == numa for core in stock.cores),
-            sum(gpu.place[:1] == numa for gpu in stock.gpus),
-        )
-
-    (cores, gpus), (all_cores, all_gpus) = tally(vacancy), tally(vacancy.shape)
-    cpus = CpuSet.union(core.threads for core in vacancy.cores if core.place == numa)
-    return (
-        f"{cores} of {all_cores}" + (f"\nCPUs {cpus}" if cpus else ""),
-        f"{gpus} of {all_gpus}" if all_gpus else "",
-        "\n".join(
-            f"{port.name or port.address} {port.rx / 1e9:g}/{port.tx / 1e9:g}"
-            for port in vacancy.ports
-            if port.place[:1] == numa
-        ),
-    )
+def _warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {escaped(warning)}", err=True)

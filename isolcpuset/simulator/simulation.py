@@ -1,24 +1,34 @@
 """Place pods on nodes as the binder would, with no cluster."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from msgspec.structs import replace
 
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
+from isolcpuset.placement.eviction import Eviction, cheapest_eviction
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
 from isolcpuset.placement.pod import Pod
+from isolcpuset.placement.settings import Settings
 
 
 @dataclass(frozen=True)
 class Simulation:
     fleet: Fleet  # after the last decision
     decisions: list[tuple[Pod, Placement | Refusal]]  # in the order made
+    evictions: dict[str, Eviction] = field(default_factory=dict)  # advice, by pending pod's key
+
+    def placed(self) -> list[tuple[Pod, Placement]]:
+        return [(pod, to) for pod, to in self.decisions if isinstance(to, Placement)]
+
+    def pending(self) -> list[tuple[Pod, Refusal]]:
+        return [(pod, why) for pod, why in self.decisions if isinstance(why, Refusal)]
 
     def to_document(self) -> dict[str, Any]:
-        return {"placements": [_entry(pod, outcome) for pod, outcome in self.decisions]}
+        entries = (_entry(pod, to, self.evictions.get(pod.key)) for pod, to in self.decisions)
+        return {"placements": list(entries)}
 
     def warnings(self) -> Iterator[str]:
         """What in the input could not be used."""
@@ -31,6 +41,8 @@ class Simulation:
             if node.shape and not node.ready:
                 condition = '{type: Ready, status: "True"}'
                 yield f"node {node.name} is not ready; its status.conditions lack {condition}"
+            for key, lost in self.fleet.strays(node.name).items():
+                yield f"running pod {key} holds what {node.name} no longer has: {', '.join(lost)}"
         for pod in self.fleet.pods():
             if pod.problem:
                 yield f"running pod {pod.key}: {pod.problem}"
@@ -40,25 +52,69 @@ class Simulation:
                 yield f"running pod {pod.key} is on {pod.node}, which is not among the nodes"
 
 
-def simulate(nodes: Sequence[NodeManifest], pods: Sequence[PodManifest]) -> Simulation:
-    """Running pods hold what they have. The others are placed by priority, then in order."""
-    fleet = Fleet()
+def simulate(
+    nodes: Sequence[NodeManifest],
+    pods: Sequence[PodManifest],
+    settings: Settings | None = None,
+    *,
+    advise: bool = False,
+) -> Simulation:
+    """Running pods hold what they have. The others are placed by priority, then in order.
+
+    With `advise`, each pod that stays pending gets its cheapest eviction, which is not made.
+    """
+    fleet = Fleet(settings or Settings())
     for manifest in nodes:
         fleet.set_node(to_node(manifest))
     # In a file names are unique, while a pod copied by hand keeps the UID of its original.
     live = [replace(pod, uid=pod.key) for pod in map(to_pod, pods) if not pod.finished]
     for pod in live:
         fleet.confirm(pod)
-    decisions = []
+    simulation = Simulation(fleet, [])
+    adviser = _Adviser(fleet, live)
     for pod in sorted((pod for pod in live if not pod.node), key=lambda pod: -pod.priority):
         outcome = fleet.choose(pod)
         if isinstance(outcome, Placement):
             fleet.assume(pod, outcome)
-        decisions.append((pod, outcome))
-    return Simulation(fleet, decisions)
+            adviser.answers.clear()
+        elif advise and (eviction := adviser.advice(pod)):
+            simulation.evictions[pod.key] = eviction
+        simulation.decisions.append((pod, outcome))
+    return simulation
 
 
-def _entry(pod: Pod, outcome: Placement | Refusal) -> dict[str, Any]:
-    if isinstance(outcome, Refusal):
-        return {"pod": pod.key, "node": None, "reason": outcome.message}
-    return {"pod": pod.key, "node": outcome.node, "allocation": outcome.allocation.to_document()}
+class _Adviser:
+    """Searches once for equal pods. Its `answers` hold until the fleet changes."""
+
+    def __init__(self, fleet: Fleet, pods: Iterable[Pod]) -> None:
+        self.answers: dict[str, Eviction | None] = {}
+        self._fleet = fleet
+        selectors = [term.label_selector for pod in pods for term in pod.anti_affinity]
+        selectors += [reservation.owners for reservation in fleet.settings.reservations]
+        # A StatefulSet's pods differ by labels, which matter only if something selects on them.
+        self._telling_labels = {
+            key
+            for selector in filter(None, selectors)
+            for key in (*selector.match_labels, *(rule.key for rule in selector.match_expressions))
+        }
+
+    def advice(self, pod: Pod) -> Eviction | None:
+        if pod.problem:
+            return None
+        labels = {key: value for key, value in pod.labels.items() if key in self._telling_labels}
+        likeness = repr(replace(pod, uid="", name="", labels=labels))
+        if likeness not in self.answers:
+            self.answers[likeness] = cheapest_eviction(
+                self._fleet, pod, lambda victim: victim.priority <= pod.priority
+            )
+        return self.answers[likeness]
+
+
+def _entry(pod: Pod, outcome: Placement | Refusal, eviction: Eviction | None) -> dict[str, Any]:
+    if isinstance(outcome, Placement):
+        allocation = outcome.allocation.to_document()
+        return {"pod": pod.key, "node": outcome.node, "allocation": allocation}
+    entry: dict[str, Any] = {"pod": pod.key, "node": None, "reason": outcome.message}
+    if eviction:
+        entry["evict"] = {"node": eviction.node, "pods": [pod.key for pod in eviction.victims]}
+    return entry

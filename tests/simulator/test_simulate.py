@@ -1,4 +1,5 @@
 import json
+from html.parser import HTMLParser
 
 import pytest
 import yaml
@@ -6,6 +7,7 @@ from click.testing import CliRunner
 
 from isolcpuset.cli.simulate import command
 from isolcpuset.errors import InputError
+from isolcpuset.simulator import simulation
 from tests.placement.machines import node_document, pod_document
 
 TWO_CORES = "groups: [{name: a, cpus: 2}]"
@@ -54,10 +56,11 @@ def test_running_pods_hold_and_the_rest_go_by_priority(simulate, dump):
     result = simulate(dump(pods), "--json")
     group = {"name": "a", "numa": [0], "cpus": "2-3", "idle": "6-7"}
     reason = "0/1 nodes are available: 1 Insufficient isolated CPUs."
+    evict = {"node": "n", "pods": ["default/running"]}  # "urgent" has a higher priority
     assert result.exit_code == 0
     assert json.loads(result.stdout)["placements"] == [
         {"pod": "default/urgent", "node": "n", "allocation": {"version": 1, "groups": [group]}},
-        {"pod": "default/first", "node": None, "reason": reason},
+        {"pod": "default/first", "node": None, "reason": reason, "evict": evict},
     ]
 
 
@@ -72,9 +75,9 @@ def test_text_from_files_stays_text(simulate):
 
 
 def test_what_is_not_used_is_reported(simulate):
-    objects = [{"kind": "Deployment"}, pod_document(allocation="{", nodeName="n")]
+    objects = [{"kind": "Service"}, pod_document(allocation="{", nodeName="n")]
     result = simulate(json.dumps(objects), "--json")
-    assert "skipped 1 of kind Deployment" in result.stderr
+    assert "skipped 1 of kind Service" in result.stderr
     assert "running pod default/p: invalid isolcpuset.io/allocation" in result.stderr
     assert json.loads(result.stdout) == {"placements": []}
 
@@ -105,3 +108,98 @@ def test_a_bad_file_is_refused(simulate, pods, nodes, words):
 def test_one_file_alone_is_refused():
     with pytest.raises(InputError, match="go together"):
         run("--pods", "pods.yaml")
+
+
+def test_equal_pods_share_one_search_until_the_fleet_changes(simulate, monkeypatch):
+    searches, search = [], simulation.cheapest_eviction
+    monkeypatch.setattr(
+        simulation, "cheapest_eviction", lambda *args: searches.append(args) or search(*args)
+    )
+    sizes = {"a": 2, "b": 4, "c": 4, "d": 1, "e": 4}
+    pods = [
+        pod_document(name, f"groups: [{{cpus: {cpus}}}]", meta={"labels": {"own": name}})
+        for name, cpus in sizes.items()
+    ]
+    placements = json.loads(simulate(json.dumps(pods), "--json").stdout)["placements"]
+    victims = [sorted(entry["evict"]["pods"]) for entry in placements if not entry["node"]]
+    assert victims == [["default/a"], ["default/a"], ["default/a", "default/d"]]
+    assert len(searches) == 2
+    assert "It would fit on n without default/a." in simulate(json.dumps(pods)).stdout
+
+
+def test_lost_hardware_is_reported(simulate):
+    held = '{"version": 1, "groups": [{"gpus": [{"index": 7}]}]}'
+    result = simulate(json.dumps(pod_document(allocation=held, nodeName="n")))
+    assert "default/p holds what n no longer has" in result.stderr
+
+
+def test_a_later_file_scales_a_workload(simulate, tmp_path):
+    def web(replicas):
+        spec = {"replicas": replicas}
+        return json.dumps({"kind": "Deployment", "metadata": {"name": "web"}, "spec": spec})
+
+    (tmp_path / "more").write_text(web(3))
+    assert "3 placed" in simulate(web(1), "--pods", str(tmp_path / "more")).stdout
+
+
+def test_the_flag_overrides_the_configured_ranking(tmp_path):
+    (tmp_path / "config").write_text("ranking: first-fit")
+    (tmp_path / "trace").write_text("{version: 1, arrivals: [{at: 0, pod: router}]}")
+
+    def rankings(*args):
+        files = [f"--{name}={tmp_path / name}" for name in ("config", "trace")]
+        return [r["ranking"] for r in json.loads(run(*files, "--json", *args).stdout)["rankings"]]
+
+    assert rankings() == ["first-fit"]
+    assert rankings("--ranking", "a_binpack", "--ranking", "HOLES") == ["A_BINPACK", "holes"]
+    assert len(set(rankings("--ranking", "All"))) == 7
+    assert "0 (0.0%)" in run("--trace", str(tmp_path / "trace")).stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("--ranking all", "need --trace"),
+        ("--html a --trace b", "not a trace"),
+        ("--html a --nodes a --pods a", "would overwrite"),
+        ("--html missing/page.html", "cannot write"),
+    ],
+)
+def test_bad_flags_are_refused(args, words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match=words):
+        run(*args.split())
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.titles, self.text = set(), [], ""
+        self.feed(path.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.titles += [value for name, value in attrs if name == "title"]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_draws_holders_links_and_reasons(tmp_path):
+    run("--html", str(tmp_path / "page"))
+    page = Page(tmp_path / "page")
+    assert "CPUs 2-8,34-40: default/demodulator" in page.titles
+    assert sum(title.startswith("default/demodulator; V100") for title in page.titles) == 3
+    for words in ("↑ 15/126", "↓ 50/126", "rx 80/100", "did you mean cpus?"):
+        assert words in page.text
+
+
+def test_names_stay_text_on_a_page_of_many_nodes(simulate, tmp_path):
+    name = '"><script>x</script>'
+    nodes = json.dumps([node_document(f"{name}{number}") for number in range(60)])
+    pods = [pod_document(name, TWO_CORES), pod_document(name + "2", f"{{'{name}': 1}}")]
+    simulate(json.dumps(pods), "--html", str(tmp_path / "page"), nodes=nodes)
+    page = Page(tmp_path / "page")
+    assert page.tags.isdisjoint({"script", "link", "img"})
+    assert f"CPUs 0-1,4-5: default/{name}" in page.titles
+    assert page.titles.count("CPUs 0-7: free") == 59

@@ -1,0 +1,197 @@
+"""A node as nested boxes, with the pod that holds each part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import groupby
+
+from isolcpuset.placement.allocation import NicGrant
+from isolcpuset.placement.fleet import Fleet
+from isolcpuset.placement.node import Node
+from isolcpuset.placement.pod import Pod
+from isolcpuset.placement.quantity import format_bytes
+from isolcpuset.placement.shape import Place, Port, Shape
+from isolcpuset.topology.cpuset import CpuSet
+
+_RUN = 16  # cores in one element, so that a long run still wraps
+
+
+@dataclass(frozen=True)
+class Holder:
+    key: str
+    number: int  # on its node, so that colour is not the only sign
+    hue: int
+    is_new: bool
+
+
+@dataclass(frozen=True)
+class Use:
+    """Gb/s booked one way."""
+
+    way: str
+    used: float
+    rate: float
+
+
+@dataclass(frozen=True)
+class CoreRun:
+    """Neighbouring cores of one holder, drawn as one element to keep a large page light."""
+
+    count: int
+    cpus: CpuSet
+    holder: Holder | None
+    is_jailed: bool
+
+
+@dataclass(frozen=True)
+class Device:
+    label: str
+    detail: str
+    holders: list[Holder]
+    uses: list[Use]
+
+
+@dataclass
+class Box:
+    """The machine, a NUMA node or a PCIe switch."""
+
+    label: str
+    uses: list[Use] = field(default_factory=list)
+    cores: list[CoreRun] = field(default_factory=list)
+    pages: list[str] = field(default_factory=list)
+    gpus: list[Device] = field(default_factory=list)
+    nics: list[Device] = field(default_factory=list)
+    boxes: list[Box] = field(default_factory=list)
+
+
+def draw(fleet: Fleet, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box | None:
+    """None if the node's hardware, or what its pods hold, is not known."""
+    if (vacancy := fleet.vacancy(node.name)) is None:
+        return None
+    shape = vacancy.shape
+    rates = _link_rates(shape)
+    links = {
+        link.name: [
+            Use(way, (rate - left) / 1e9, rate / 1e9)
+            for way, left, rate in zip("↑↓", (link.up, link.down), rates[link.name], strict=True)
+        ]
+        for link in vacancy.links
+    }
+    boxes: dict[Place, Box] = {(): Box("")}
+
+    def box(place: Place) -> Box:
+        if place not in boxes:
+            kind = "Switch" if place[1:] else "NUMA"
+            boxes[place] = Box(f"{kind} {place[-1]}", links.get(str(place[-1]), []))
+            box(place[:-1]).boxes.append(boxes[place])
+        return boxes[place]
+
+    for place, run in _core_runs(shape, holders):
+        box(place).cores.append(run)
+    free = {(pool.numa, pool.size): pool.count for pool in vacancy.pools}
+    for pool in shape.pools:
+        held = pool.count - free.get((pool.numa, pool.size), 0)
+        box((pool.numa,)).pages.append(f"{held} of {pool.count} {format_bytes(pool.size)} pages")
+    for place, gpu in _gpus(node, shape, holders):
+        box(place).gpus.append(gpu)
+    for port in shape.ports:
+        box(port.place).nics.append(_nic(port, holders, links))
+    return boxes[()]
+
+
+@lru_cache(maxsize=512)
+def _link_rates(shape: Shape) -> dict[str, tuple[int, int]]:
+    fleet = Fleet()
+    fleet.set_node(Node(name="empty", shape=shape))
+    vacancy = fleet.vacancy("empty")
+    assert vacancy is not None
+    return {link.name: (link.up, link.down) for link in vacancy.links}
+
+
+@lru_cache(maxsize=512)
+def _all_cores(shape: Shape) -> list[tuple[Place, CpuSet, bool]]:
+    """Each core with its place and whether it is in the jail."""
+    isolated = {core.threads: core.place for core in shape.cores}
+    numa = {cpu.id: () if cpu.numa is None else (cpu.numa,) for cpu in shape.topology.cpus}
+    only = shape.numa if len(shape.topology.numa_ids()) < 2 else ()
+    cores = [
+        (isolated.get(threads, numa[min(threads)] or only), threads, threads not in isolated)
+        for threads in shape.topology.cores()
+    ]
+    return sorted(cores, key=lambda core: core[0])
+
+
+def _core_runs(
+    shape: Shape, holders: Sequence[tuple[Pod, Holder]]
+) -> Iterator[tuple[Place, CoreRun]]:
+    held = [(pod.allocation.held_cpus().bits, who) for pod, who in holders if pod.allocation]
+
+    def state(core: tuple[Place, CpuSet, bool]) -> tuple[Place, Holder | None, bool]:
+        place, threads, is_jailed = core
+        return place, next((who for bits, who in held if bits & threads.bits), None), is_jailed
+
+    for (place, holder, is_jailed), cores in groupby(_all_cores(shape), state):
+        threads = [core[1] for core in cores]
+        for start in range(0, len(threads), _RUN):
+            run = threads[start : start + _RUN]
+            yield place, CoreRun(len(run), CpuSet.union(run), holder, is_jailed)
+
+
+def _gpus(
+    node: Node, shape: Shape, holders: Sequence[tuple[Pod, Holder]]
+) -> Iterator[tuple[Place, Device]]:
+    grants = [
+        (gpu, who)
+        for pod, who in holders
+        if pod.allocation
+        for group in pod.allocation.groups
+        for gpu in group.gpus
+    ]
+    for slot in shape.gpus:
+        uuid = node.gpu_uuids.get(slot.index)
+        owners = [
+            who
+            for gpu, who in grants
+            if (gpu.uuid == uuid if gpu.uuid and uuid else gpu.index == slot.index)
+        ]
+        peers = ", ".join(
+            str(sum(link.gpus) - slot.index)
+            for link in shape.topology.nvlinks
+            if slot.index in link.gpus
+        )
+        detail = "; ".join(filter(None, [slot.model, peers and f"NVLink to {peers}"]))
+        yield slot.place, Device(f"GPU {slot.index}", detail, owners, [])
+
+
+def _nic(
+    port: Port, holders: Sequence[tuple[Pod, Holder]], links: Mapping[str, list[Use]]
+) -> Device:
+    grants = [
+        (nic, who)
+        for pod, who in holders
+        if pod.allocation
+        for group in pod.allocation.groups
+        for nic in group.nics
+        if _is_on(nic, port)
+    ]
+    uses = [
+        Use("rx", sum(nic.rx for nic, _ in grants), port.rx / 1e9),
+        Use("tx", sum(nic.tx for nic, _ in grants), port.tx / 1e9),
+    ]
+    details = [port.address]
+    if any(port.slots):
+        details.append(f"{len(grants)} of {len(port.slots)} VFs")
+    for use in links.get(port.address.rpartition(".")[0], ()):
+        details.append(f"PCIe {use.way} {use.used:g} of {use.rate:g} Gb/s")
+    owners = list(dict.fromkeys(who for _, who in grants))
+    return Device(port.name or port.address, "; ".join(details), owners, uses)
+
+
+def _is_on(grant: NicGrant, port: Port) -> bool:
+    return (
+        grant.address == port.address
+        or (grant.name is not None and grant.name == port.name)
+        or (grant.vf is not None and grant.vf in port.slots)
+    )

@@ -1,0 +1,110 @@
+"""A simulation as one web page, which needs no network and no script."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from isolcpuset.placement.fleet import Fleet
+from isolcpuset.placement.node import Node
+from isolcpuset.simulator.drawing import Box, Holder, draw
+from isolcpuset.simulator.simulation import Simulation
+
+SECTION = 50  # nodes; a browser lays out no section until it is opened
+_GOLDEN_ANGLE = 137.508  # keeps the hues of neighbours far apart
+
+
+@dataclass(frozen=True)
+class Tally:
+    held: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Card:
+    number: int
+    name: str
+    notes: list[str]
+    holders: list[Holder]
+    others: int  # pods that hold no exclusive hardware
+    machine: Box | None
+    cores: Tally
+    gpus: Tally
+
+    @property
+    def fullness(self) -> float:
+        tally = self.gpus if self.gpus.total else self.cores
+        return tally.held / max(tally.total, 1)
+
+
+def render(simulation: Simulation) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    cards = list(_cards(simulation))
+    return environment.get_template("page.html").render(
+        ranking=simulation.fleet.settings.ranking.value,
+        cards=cards,
+        anchors={card.name: card.number for card in cards},
+        section=SECTION,
+        placed=len(simulation.placed()),
+        pending=len(simulation.pending()),
+        waiting=_waiting(simulation),
+        warnings=list(simulation.warnings()),
+    )
+
+
+def _waiting(simulation: Simulation) -> dict[tuple[str, str, str], list[str]]:
+    """Pods by reason, and by the node and victims of their advice, so replicas share a row."""
+    rows: dict[tuple[str, str, str], list[str]] = {}
+    for pod, refusal in simulation.pending():
+        advice = "", ""
+        if eviction := simulation.evictions.get(pod.key):
+            advice = eviction.node, ", ".join(victim.key for victim in eviction.victims)
+        rows.setdefault((refusal.message, *advice), []).append(pod.key)
+    return rows
+
+
+def _cards(simulation: Simulation) -> Iterator[Card]:
+    fleet = simulation.fleet
+    hues = (round(250 + _GOLDEN_ANGLE * turn) % 360 for turn in count())
+    for number, node in enumerate(sorted(fleet.nodes(), key=lambda node: node.name)):
+        pods = fleet.pods_on(node.name)
+        owners = [p for p in pods if p.allocation and (p.allocation.groups or p.allocation.helpers)]
+        holders = [
+            (pod, Holder(pod.key, place, next(hues), fleet.is_assumed(pod.uid)))
+            for place, pod in enumerate(owners, 1)
+        ]
+        yield Card(
+            number,
+            node.name,
+            _notes(fleet, node),
+            [holder for _, holder in holders],
+            len(pods) - len(owners),
+            draw(fleet, node, holders),
+            *_tallies(fleet, node),
+        )
+
+
+def _notes(fleet: Fleet, node: Node) -> list[str]:
+    states = {
+        "not ready": not node.ready,
+        "cordoned": node.cordoned,
+        "in maintenance": node.maintenance,
+        node.problem or "no isolcpuset labels": node.problem or node.shape is None,
+        "an allocation is unreadable": node.shape and fleet.vacancy(node.name) is None,
+    }
+    taints = [f"taint {taint.key}:{taint.effect}" for taint in node.taints]
+    return [state for state, applies in states.items() if applies] + taints
+
+
+def _tallies(fleet: Fleet, node: Node) -> tuple[Tally, Tally]:
+    if (vacancy := fleet.vacancy(node.name)) is None:
+        return Tally(0, 0), Tally(0, 0)
+    cores, gpus = len(vacancy.shape.cores), len(vacancy.shape.gpus)
+    return Tally(cores - len(vacancy.cores), cores), Tally(gpus - len(vacancy.gpus), gpus)
