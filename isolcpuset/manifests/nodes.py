@@ -5,10 +5,15 @@ from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
-from isolcpuset.placement.node import Node
+from isolcpuset.placement.node import DEFAULT_GROUPS, Node
+from isolcpuset.placement.partitions import PARTITIONS_LABEL
 from isolcpuset.placement.selectors import Taint
 from isolcpuset.placement.shape import shape_of
 from isolcpuset.topology import labels
+
+# NHD's names, which its users' nodes already carry.
+GROUPS_LABEL = "NHD_GROUP"
+MAINTENANCE_LABEL = "sigproc.viasat.io/maintenance"
 
 
 class NodeSpec(Manifest, frozen=True):
@@ -42,6 +47,9 @@ def to_node(manifest: NodeManifest) -> Node:
         ready=any(c.type == "Ready" and str(c.status) == "True" for c in status.conditions),
         cordoned=manifest.spec.unschedulable,
         taints=manifest.spec.taints,
+        maintenance=meta.labels.get(MAINTENANCE_LABEL, "not_scheduled").lower() != "not_scheduled",
+        groups=frozenset(meta.labels.get(GROUPS_LABEL, "").split(".")) - {""} or DEFAULT_GROUPS,
+        partition_table=meta.labels.get(PARTITIONS_LABEL) or None,
     )
     try:
         node = replace(node, allocatable=amounts(status.allocatable or status.capacity))

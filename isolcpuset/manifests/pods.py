@@ -2,19 +2,23 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, parse_allocation
+from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, parse_allocation
+from isolcpuset.placement.node import DEFAULT_GROUPS
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.request import REQUEST_ANNOTATION, Request, parse_request
 from isolcpuset.placement.selectors import NodeSelectorTerm, PodAffinityTerm, Toleration
 
 SCHEDULER_NAME = "isolcpuset"
+GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 _parse_request = lru_cache(maxsize=256)(parse_request)  # replicas repeat one text
@@ -126,7 +130,7 @@ def to_pod(manifest: PodManifest) -> Pod:
     if (text := meta.annotations.get(annotation)) is not None:
         try:
             if spec.node_name:
-                allocation = parse_allocation(text)
+                allocation = _with_peers(parse_allocation(text), meta)
             else:
                 request = _parse_request(text)
         except InputError as error:
@@ -134,6 +138,7 @@ def to_pod(manifest: PodManifest) -> Pod:
             # The agent grants nothing to another scheduler's pod, whatever it is annotated with.
             holds_unknown = bool(spec.node_name) and spec.scheduler_name == SCHEDULER_NAME
     node_affinity = spec.affinity.node_affinity.required
+    groups = meta.annotations.get(GROUPS_ANNOTATION, "").replace(",", " ").split()
     return Pod(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
         name=meta.name,
@@ -145,6 +150,7 @@ def to_pod(manifest: PodManifest) -> Pod:
         node_affinity=node_affinity.node_selector_terms if node_affinity else None,
         anti_affinity=spec.affinity.pod_anti_affinity.required,
         tolerations=spec.tolerations,
+        groups=frozenset(groups) if groups else DEFAULT_GROUPS,
         request=request,
         node=spec.node_name or None,
         allocation=allocation,
@@ -152,6 +158,17 @@ def to_pod(manifest: PodManifest) -> Pod:
         finished=manifest.finished,
         problem="; ".join(problems) or None,
     )
+
+
+def _with_peers(allocation: Allocation, meta: Metadata) -> Allocation:
+    """`peer` is optional. Without it, the request says where a group's traffic goes."""
+    if any(group.gpus and group.nics and not group.peer for group in allocation.groups):
+        with suppress(InputError):
+            request = _parse_request(meta.annotations.get(REQUEST_ANNOTATION, ""))
+            peers = {group.name for group in request.groups if group.is_peer}
+            groups = [replace(g, peer=True) if g.name in peers else g for g in allocation.groups]
+            return replace(allocation, groups=tuple(groups))
+    return allocation
 
 
 def _requests(spec: PodSpec) -> Counter[str]:

@@ -45,6 +45,7 @@ class GroupGrant(_Record, frozen=True):
     nics: tuple[NicGrant, ...] = ()
     hugepages: dict[str, str] = {}
     hugepages_by_numa: dict[int, dict[str, str]] = {}  # only where `numa` names several
+    peer: bool = False  # its NICs' traffic is booked to its GPUs, and not to the host
 
     def pages(self) -> dict[tuple[int, int], int]:
         """Bytes held, by NUMA node and page size. With no split given, each node is charged all."""
@@ -68,8 +69,10 @@ class Allocation(_Record, frozen=True, kw_only=True):
 
     def held_cpus(self) -> CpuSet:
         """Every CPU kept from other pods, idle siblings included."""
-        grants: list[GroupGrant | HelperGrant] = [*self.groups, self.helpers or HelperGrant()]
-        return CpuSet.union(grant.cpus | grant.idle for grant in grants)
+        bits = self.helpers.cpus.bits | self.helpers.idle.bits if self.helpers else 0
+        for group in self.groups:
+            bits |= group.cpus.bits | group.idle.bits
+        return CpuSet.from_bits(bits)
 
     def to_json(self) -> str:
         return msgspec.json.encode(self.to_document()).decode()

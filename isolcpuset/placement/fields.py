@@ -79,6 +79,14 @@ class Field:
             raise self.expected(f"a whole number from 0 to {limit}", hint="write a count, as 2")
         return int(match[1])
 
+    def number(self, default: float, *, least: float = 0, most: float) -> float:
+        match = re.fullmatch(r"[0-9]{1,9}(\.[0-9]*)?|\.[0-9]+", self._word())
+        if self.value is not None and not (match and least <= float(match[0]) <= most):
+            raise self.expected(
+                f"a number from {least:g} to {most:g}", hint=f"the default is {default:g}"
+            )
+        return float(match[0]) if match else default
+
     def flag(self) -> bool:
         flag = False if self.value is None else _FLAGS.get(self._word().lower())
         if flag is None:

@@ -1,44 +1,111 @@
-"""kube-scheduler's ordinary reasons to keep a pod off a node, in its words."""
+"""What keeps a pod off a node however empty it is, in kube-scheduler's words where it has any."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
+from functools import partial, reduce
+from typing import NamedTuple
 
+import numpy as np
+
+from isolcpuset.placement import reasons
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.selectors import Taint
+from isolcpuset.placement.selectors import NodeSelectorTerm, Requirement, Taint
+from isolcpuset.placement.settings import Settings
+from isolcpuset.placement.sieve import Sieve
+from isolcpuset.placement.table import Column, Mask, Table
 
 # A cordon counts from the moment it is set, before the controller adds this taint.
 _CORDON = Taint("node.kubernetes.io/unschedulable")
 
 
-def obstacle(pod: Pod, node: Node) -> str | None:
-    """What keeps the pod off the node, however empty it is."""
+class _Standing(NamedTuple):
+    ready: bool
+    cordoned: bool
+    taints: tuple[Taint, ...]
+    maintenance: bool
+    groups: frozenset[str]
+
+
+def admit(table: Table, pod: Pod, settings: Settings) -> Sieve:
+    """Pods that ask alike, as replicas do, share the answer."""
+    request = pod.request
+    selector = tuple(pod.node_selector.items())
+    asks = pod.tolerations, pod.groups, selector, pod.node_affinity
+    models = request.cpu_model, request.gpu_model, request.gpus
+    return table.remember((asks, models), lambda: _admit(table, pod, settings)).copy()
+
+
+def selects(table: Table, terms: Iterable[NodeSelectorTerm]) -> Mask:
+    """The nodes that match any of the terms. An empty term matches none."""
+    selected = np.zeros(len(table), dtype=bool)
+    for term in terms:
+        masks = [_meets(table.label(rule.key), rule) for rule in term.match_expressions]
+        masks += [
+            _meets(table.column(("field", rule.key), partial(_field, rule.key)), rule)
+            for rule in term.match_fields
+        ]
+        if masks:
+            selected |= reduce(np.logical_and, masks)
+    return selected
+
+
+def _admit(table: Table, pod: Pod, settings: Settings) -> Sieve:
+    sieve = Sieve(len(table))
+    standing = table.column("standing", _standing)
+    sieve.keep_without(standing.derive(lambda each: _obstacle(pod, each)))
+    unselected = "node(s) didn't match Pod's node affinity/selector"
+    for key, value in pod.node_selector.items():
+        sieve.keep(table.label(key).among([value]), unselected)
+    if pod.node_affinity is not None:
+        sieve.keep(selects(table, pod.node_affinity), unselected)
+    sieve.keep_without(table.column("problem", _problem))
+    request, shapes = pod.request, table.column("shape", lambda node: node.shape)
+    if request.cpu_model:
+        has_it = shapes.map(lambda shape: bool(shape and shape.has_cpu_model(request.cpu_model)))
+        sieve.keep(has_it, reasons.other_cpu_model(request))
+    if model := request.gpu_model:
+        gpus = shapes.map(lambda shape: shape.gpus_of_model(model).bit_count() if shape else 0, int)
+        sieve.keep(gpus >= request.gpus, f"Insufficient {model} GPUs")
+    if request.gpus:
+        tables = table.column("partitions", lambda node: node.partition_table)
+        sieve.keep_without(tables.derive(lambda name: _unknown_table(name, settings)))
+    return sieve
+
+
+def _standing(node: Node) -> _Standing:
+    return _Standing(node.ready, node.cordoned, node.taints, node.maintenance, node.groups)
+
+
+def _obstacle(pod: Pod, node: _Standing) -> str | None:
     if not node.ready:
         return "node(s) were not ready"
-    if node.cordoned and not _tolerates(pod, _CORDON):
+    if node.cordoned and not pod.tolerates(_CORDON):
         return "node(s) were unschedulable"
     for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not _tolerates(pod, taint):
+        if taint.effect != "PreferNoSchedule" and not pod.tolerates(taint):
             return f"node(s) had untolerated taint {{{taint.key}: {taint.value}}}"
-    if not _selects(pod, node):
-        return "node(s) didn't match Pod's node affinity/selector"
+    if node.maintenance:
+        return "node(s) were under maintenance"
+    if node.groups.isdisjoint(pod.groups):
+        return "node(s) were in none of the pod's node groups"
     return None
 
 
-def shortages(pod: Pod, node: Node, requested: Mapping[str, int]) -> list[str]:
-    """Each ordinary resource that the node lacks, given what its pods have requested."""
-    return [
-        "Too many pods" if name == "pods" else f"Insufficient {name}"
-        for name, amount in pod.resources.items()
-        if amount and amount + requested.get(name, 0) > node.allocatable.get(name, 0)
-    ]
+def _problem(node: Node) -> str | None:
+    return None if node.shape else f"node(s) had {node.problem or 'no isolcpuset labels'}"
 
 
-def _tolerates(pod: Pod, taint: Taint) -> bool:
-    return any(toleration.tolerates(taint) for toleration in pod.tolerations)
+def _unknown_table(name: str | None, settings: Settings) -> str | None:
+    known = name is None or settings.table(name)
+    return None if known else f"node(s) named an unknown GPU partition table ({name})"
 
 
-def _selects(pod: Pod, node: Node) -> bool:
-    return pod.node_selector.items() <= node.labels.items() and (
-        pod.node_affinity is None
-        or any(term.matches(node.name, node.labels) for term in pod.node_affinity)
-    )
+def _field(key: str, node: Node) -> str | None:
+    return node.name if key == "metadata.name" else None
+
+
+def _meets(column: Column[str | None], rule: Requirement) -> Mask:
+    if rule.operator in ("In", "NotIn"):  # a label such as the host name has a value for each node
+        listed = column.among(rule.values)
+        return listed if rule.operator == "In" else ~listed
+    return column.map(lambda value: rule.matches({} if value is None else {rule.key: value}))

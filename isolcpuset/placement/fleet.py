@@ -1,4 +1,4 @@
-"""The books: every node, and what each pod holds on it.
+"""Every node, and what each pod holds on it.
 
     choose -> assume -> confirm -> release
                      -> forget
@@ -8,24 +8,23 @@ binding is in flight. Events may be missed, repeated or reordered: `confirm` nee
 before it, `forget` cannot undo a `confirm`, and pods may come before their node or outlive it.
 """
 
-from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from isolcpuset.placement import filters
 from isolcpuset.placement.allocation import Allocation
-from isolcpuset.placement.matcher import Misfit, match, with_uuids
+from isolcpuset.placement.books import Books
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.reasons import OUT_OF_BUDGET
-from isolcpuset.placement.vacancy import Vacancy, vacancy_of
-
-SEARCH_STEPS = 100_000
-MIN_SEARCH_STEPS = 2_000
+from isolcpuset.placement.ranking import Ranker
+from isolcpuset.placement.reservations import Reservations
+from isolcpuset.placement.settings import DEFAULTS, Settings
+from isolcpuset.placement.sieve import Sieve
+from isolcpuset.placement.table import Table
+from isolcpuset.placement.trial import Trial
+from isolcpuset.placement.vacancy import Vacancy
 
 
 class Placement(Struct, frozen=True):
@@ -40,69 +39,94 @@ class Refusal(Struct, frozen=True):
 class Fleet:
     """Has a single writer. Pods are known by UID, since a name can be reused."""
 
-    def __init__(self) -> None:
-        self._nodes: dict[str, Node] = {}
-        self._books: dict[str, _Books] = {}
+    def __init__(
+        self, settings: Settings = DEFAULTS, clock: Callable[[], float] = lambda: 0.0
+    ) -> None:
+        """The clock, in seconds, serves only `gpu_quiet_seconds`."""
+        self.settings = settings
+        self._clock = clock
+        self._books: dict[str, Books] = {}
         self._pods: dict[str, Pod] = {}
         self._assumed: set[str] = set()
         self._repelling: dict[str, Pod] = {}  # those with a required anti-affinity
-        self._orders: dict[bool, list[Node]] = {}
+        self._table = Table(self._books)
+        self._ranker = Ranker(settings)
+        self._reservations = Reservations(settings.reservations, self._books)
 
     def __contains__(self, uid: str) -> bool:
         return uid in self._pods
 
     def nodes(self) -> list[Node]:
-        return list(self._nodes.values())
+        return [books.node for books in self._books.values() if books.node]
+
+    def node(self, name: str) -> Node | None:
+        return self._books[name].node if name in self._books else None
 
     def pods(self) -> list[Pod]:
         """Every pod that holds something, assumed or confirmed."""
         return list(self._pods.values())
+
+    def pods_on(self, name: str) -> list[Pod]:
+        return list(self._books[name].pods.values()) if name in self._books else []
 
     def is_assumed(self, uid: str) -> bool:
         return uid in self._assumed
 
     def vacancy(self, name: str) -> Vacancy | None:
         """The free hardware of a node, if its inventory and what its pods hold are known."""
-        node = self._nodes.get(name)
-        if node is None or self._books[name].unknown_holders:
-            return None
-        return self._books[name].vacancy(node)
+        books = self._books.get(name)
+        return None if books is None or books.unknown_holders else books.vacancy()
+
+    def strays(self, name: str) -> dict[str, list[str]]:
+        """By pod, the hardware that its allocation names and the node no longer offers."""
+        books = self._books.get(name)
+        holders = [p for p in books.pods.values() if p.allocation] if books and books.empty else []
+        return {p.key: [*lost] for p in holders if books and (lost := books.footprint(p).strays)}
 
     def set_node(self, node: Node) -> bool:
         """Add or update a node. True if anything changed, so that waiting pods deserve a retry."""
-        if self._nodes.get(node.name) == node:
+        if self.node(node.name) == node:
             return False
-        self._nodes[node.name] = node
-        self._books.setdefault(node.name, _Books()).invalidate()
-        self._orders.clear()
+        self._books_of(node.name).set_node(node, self.settings)
+        self._table.node_changed(node.name)
+        self._changed(node.name)
         return True
 
     def remove_node(self, name: str) -> None:
         """Its pods keep what they hold, in case it comes back."""
-        if self._nodes.pop(name, None):
-            self._orders.clear()
-            self._drop_unused_books(name)
+        if self.node(name):
+            self._books[name].set_node(None, self.settings)
+            self._table.node_changed(name)
+            self._changed(name)
 
     def choose(self, pod: Pod) -> Placement | Refusal:
-        """Decide, and change nothing."""
+        """Decide, and book nothing."""
+        self._table.refresh()
         if pod.problem:
             return self._refusal(pod.problem)
-        if not self._nodes:
+        if not self._table:
             return Refusal("no nodes available to schedule pods")
-        shunned = set(self._shunned_domains(pod))
-        causes: Counter[str] = Counter()
-        for node in self._candidates(wants_gpus=pod.request.gpus > 0):
-            # Each search that runs out halves the next, so one pod cannot stall the others.
-            steps = max(SEARCH_STEPS >> causes[OUT_OF_BUDGET], MIN_SEARCH_STEPS)
-            outcome = self._try(pod, node, shunned, steps)
-            if isinstance(outcome, Allocation):
-                return Placement(node.name, outcome)
-            causes.update(outcome)
-        return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in causes.items())))
+        self._ranker.observe(pod)
+        outcome = self.trial(pod).best(self._ranker)
+        if isinstance(outcome, tuple):
+            return Placement(*outcome)
+        return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in outcome.items())))
+
+    def trial(self, pod: Pod) -> Trial:
+        table = self._table
+        table.refresh()
+        self._reservations.settle()
+        admitted = filters.admit(table, pod, self.settings)
+        self._shun(admitted, pod)
+        if (quiet := self.settings.gpu_quiet_seconds) and pod.request.gpus:
+            rested = table.disturbed <= self._clock() - quiet
+            admitted.keep(rested, f"node(s) had a pod start or stop in the last {quiet:g} s")
+        return Trial(table, pod, admitted, self._reservations)
 
     def assume(self, pod: Pod, placement: Placement) -> None:
         """Book a choice until its binding is confirmed or forgotten."""
         self._hold(replace(pod, node=placement.node, allocation=placement.allocation))
+        self._books[placement.node].disturbed = self._clock()
         self._assumed.add(pod.uid)
 
     def confirm(self, pod: Pod) -> bool:
@@ -124,112 +148,68 @@ class Fleet:
 
     def forget(self, uid: str) -> bool:
         """Undo `assume` after a failed binding. True if that freed something."""
-        return uid in self._assumed and self.release(uid)
+        return uid in self._assumed and self._drop(uid) is not None
 
     def release(self, uid: str) -> bool:
-        """Free what a pod held. True if it was known."""
-        pod = self._pods.pop(uid, None)
-        if pod is None:
-            return False
-        assert pod.node is not None
-        self._assumed.discard(uid)
-        self._repelling.pop(uid, None)
-        self._books[pod.node].remove(pod)
-        self._drop_unused_books(pod.node)
-        return True
+        """Free what a pod held, as it is gone for good. True if it held anything."""
+        self._ranker.forget(uid)
+        pod = self._drop(uid)
+        if pod and pod.allocation and pod.node in self._books:
+            self._books[pod.node].disturbed = self._clock()
+        return pod is not None
 
     def _hold(self, pod: Pod) -> None:
         assert pod.node is not None
-        self.release(pod.uid)
+        known = self._pods.get(pod.uid)
+        if known and _holdings(known) == _holdings(pod):  # as nearly every update of a pod is
+            self._assumed.discard(pod.uid)
+            self._books[pod.node].pods[pod.uid] = pod
+            self._reservations.changed(pod.node)
+        else:
+            self._drop(pod.uid)
+            self._books_of(pod.node).add(pod)
+            self._changed(pod.node)
         self._pods[pod.uid] = pod
-        self._books.setdefault(pod.node, _Books()).add(pod)
         if pod.anti_affinity:
             self._repelling[pod.uid] = pod
 
-    def _drop_unused_books(self, name: str) -> None:
-        if name not in self._nodes and not self._books[name].pods:
+    def _drop(self, uid: str) -> Pod | None:
+        pod = self._pods.pop(uid, None)
+        if pod:
+            assert pod.node is not None
+            self._assumed.discard(uid)
+            self._repelling.pop(uid, None)
+            self._books[pod.node].remove(pod)
+            self._changed(pod.node)
+        return pod
+
+    def _books_of(self, name: str) -> Books:
+        return self._books.get(name) or self._books.setdefault(name, Books())
+
+    def _changed(self, name: str) -> None:
+        self._table.pods_changed(name)
+        self._reservations.changed(name)
+        if not (self._books[name].node or self._books[name].pods):
             del self._books[name]
 
-    def _candidates(self, *, wants_gpus: bool) -> list[Node]:
-        """Nodes by name, except that a pod without GPUs tries those without GPUs first."""
-
-        def rank(node: Node) -> tuple[bool, str]:
-            return bool(node.shape and node.shape.gpus) != wants_gpus, node.name
-
-        if wants_gpus not in self._orders:
-            self._orders[wants_gpus] = sorted(self._nodes.values(), key=rank)
-        return self._orders[wants_gpus]
-
-    def _shunned_domains(self, pod: Pod) -> Iterator[tuple[str, str]]:
-        """The node labels that running pods' anti-affinity closes to this one."""
+    def _shun(self, sieve: Sieve, pod: Pod) -> None:
+        """Drop the nodes that running pods' anti-affinity closes to this one."""
         for other in self._repelling.values():
-            node = self._nodes.get(other.node or "")
+            node = self.node(other.node or "")
             for term in other.anti_affinity:
                 if (
                     node
                     and term.topology_key in node.labels
                     and term.may_select(pod.namespace, pod.labels, home=other.namespace)
                 ):
-                    yield term.topology_key, node.labels[term.topology_key]
-
-    def _try(
-        self, pod: Pod, node: Node, shunned: set[tuple[str, str]], steps: int
-    ) -> Allocation | Sequence[str]:
-        books = self._books[node.name]
-        if obstacle := filters.obstacle(pod, node):
-            return [obstacle]
-        vacancy = books.vacancy(node)
-        if vacancy is None:
-            return [f"node(s) had {node.problem or 'no isolcpuset labels'}"]
-        if books.unknown_holders and not pod.request.is_empty:
-            holder = min(books.unknown_holders.values())
-            return [f"node(s) had a pod whose allocation is unreadable ({holder})"]
-        if shunned and not shunned.isdisjoint(node.labels.items()):
-            return ["node(s) didn't satisfy existing pods anti-affinity rules"]
-        if shortages := filters.shortages(pod, node, books.requested):
-            return shortages
-        outcome = match(pod.request, vacancy, steps)
-        return (
-            outcome.causes if isinstance(outcome, Misfit) else with_uuids(outcome, node.gpu_uuids)
-        )
+                    closed = self._table.label(term.topology_key).among(
+                        [node.labels[term.topology_key]]
+                    )
+                    sieve.keep(~closed, "node(s) didn't satisfy existing pods anti-affinity rules")
 
     def _refusal(self, why: str) -> Refusal:
         stop = "" if why.endswith("?") else "."
-        return Refusal(f"0/{len(self._nodes)} nodes are available: {why}{stop}")
-
-
-class _Books:
-    """One node's pods. What is free is derived from them whenever it is next needed."""
-
-    def __init__(self) -> None:
-        self.pods: dict[str, Pod] = {}
-        self.requested: Counter[str] = Counter()
-        self.unknown_holders: dict[str, str] = {}  # UID to name; any hardware may be theirs
-        self._vacancy: Vacancy | None = None
-
-    def add(self, pod: Pod) -> None:
-        self.pods[pod.uid] = pod
-        self.requested.update(pod.resources)
-        if pod.holds_unknown:
-            self.unknown_holders[pod.uid] = pod.key
-        if pod.allocation:
-            self.invalidate()
-
-    def remove(self, pod: Pod) -> None:
-        del self.pods[pod.uid]
-        self.requested.subtract(pod.resources)
-        self.unknown_holders.pop(pod.uid, None)
-        if pod.allocation:
-            self.invalidate()
-
-    def invalidate(self) -> None:
-        self._vacancy = None
-
-    def vacancy(self, node: Node) -> Vacancy | None:
-        if self._vacancy is None and node.shape is not None:
-            held = [pod.allocation for pod in self.pods.values() if pod.allocation]
-            self._vacancy = vacancy_of(node.shape, node.gpu_uuids, held)
-        return self._vacancy
+        return Refusal(f"0/{len(self._table)} nodes are available: {why}{stop}")
 
 
 def _holdings(pod: Pod) -> tuple[object, ...]:

@@ -5,6 +5,8 @@ from msgspec import Struct
 from isolcpuset.placement.selectors import Taint
 from isolcpuset.placement.shape import Shape
 
+DEFAULT_GROUPS = frozenset({"default"})
+
 
 class Node(Struct, frozen=True, kw_only=True):
     name: str
@@ -14,5 +16,8 @@ class Node(Struct, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     ready: bool = True
     cordoned: bool = False
+    maintenance: bool = False
+    groups: frozenset[str] = DEFAULT_GROUPS  # a pod must share one
+    partition_table: str | None = None
     taints: tuple[Taint, ...] = ()
     allocatable: dict[str, int] = {}  # `cpu` is in millicores

@@ -3,8 +3,9 @@
 from msgspec import Struct
 
 from isolcpuset.placement.allocation import Allocation
+from isolcpuset.placement.node import DEFAULT_GROUPS
 from isolcpuset.placement.request import Request
-from isolcpuset.placement.selectors import NodeSelectorTerm, PodAffinityTerm, Toleration
+from isolcpuset.placement.selectors import NodeSelectorTerm, PodAffinityTerm, Taint, Toleration
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -18,6 +19,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     node_affinity: tuple[NodeSelectorTerm, ...] | None = None  # any one must match
     anti_affinity: tuple[PodAffinityTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    groups: frozenset[str] = DEFAULT_GROUPS  # of nodes
     request: Request = Request()
     node: str | None = None
     allocation: Allocation | None = None
@@ -28,3 +30,6 @@ class Pod(Struct, frozen=True, kw_only=True):
     @property
     def key(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
+from isolcpuset.placement.cpus.policy import Policy
 from isolcpuset.placement.fields import Field
 from isolcpuset.placement.quantity import format_bytes
 from isolcpuset.reader import parse_document
@@ -20,7 +21,6 @@ MAX_MODEL_LENGTH = 128
 MAX_NICS = 256  # over all groups
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
-_CPU_POLICIES = ("packed", "packed-l3", "spread-cores", "distributed")
 _EXAMPLE = "write, for example, groups: [{name: main, cpus: 2}]"
 
 
@@ -37,7 +37,7 @@ class Traffic(Struct, frozen=True):
     tx: int = 0
 
 
-class Group(Struct, frozen=True):
+class Group(Struct, frozen=True, cache_hash=True):
     name: str
     cpus: int = 0
     smt: bool = False
@@ -45,10 +45,21 @@ class Group(Struct, frozen=True):
     nics: tuple[Traffic, ...] = ()
     hugepages: tuple[tuple[int, int], ...] = ()  # (bytes a page, pages)
     align: Align = Align.NUMA
+    cpu_policy: Policy | None = None  # None is packed, unless its GPUs span NUMA nodes
 
     @property
     def devices(self) -> int:
         return self.gpus + len(self.nics)
+
+    @property
+    def needs_switch(self) -> bool:
+        """A lone device has nothing to share a switch with."""
+        return self.align is Align.PCIE and self.devices > 1
+
+    @property
+    def is_peer(self) -> bool:
+        """Whether its NICs' traffic goes to its GPUs, and not to the host."""
+        return self.align is Align.PCIE and self.gpus > 0 and bool(self.nics)
 
     def wants(self) -> "Group":
         """All but the name."""
@@ -60,10 +71,17 @@ class Helpers(Struct, frozen=True):
     smt: bool = False
 
 
-class Request(Struct, frozen=True):
+class Request(Struct, frozen=True, cache_hash=True):
     groups: tuple[Group, ...] = ()
     helpers: Helpers = Helpers()
     gpu_model: str | None = None
+    cpu_model: str | None = None
+
+    def parts(self) -> tuple[Group, ...]:
+        """The groups, then any helpers as one more."""
+        if not self.helpers.cpus:
+            return self.groups
+        return *self.groups, Group("helpers", self.helpers.cpus, self.helpers.smt, align=Align.NONE)
 
     @property
     def gpus(self) -> int:
@@ -78,7 +96,7 @@ def parse_request(text: str) -> Request:
     """Read the annotation. An InputError names the field at fault."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError("the request is too long", hint=f"the limit is {format_bytes(MAX_BYTES)}B")
-    fields = Field(parse_document(text)).record("groups", "helpers", "gpuModel")
+    fields = Field(parse_document(text)).record("groups", "helpers", "gpuModel", "cpuModel")
     groups: list[Group] = []
     for index, item in enumerate(fields["groups"].items(limit=MAX_GROUPS, hint=_EXAMPLE)):
         group = _group(item, default_name=f"group{index}")
@@ -91,7 +109,8 @@ def parse_request(text: str) -> Request:
     request = Request(
         tuple(groups),
         Helpers(helpers["cpus"].count(limit=MAX_CPUS), helpers["smt"].flag()),
-        fields["gpuModel"].text() or None,
+        _model(fields["gpuModel"]),
+        _model(fields["cpuModel"]),
     )
     if request.is_empty:
         raise fields["groups"].error("the request asks for nothing", hint=_EXAMPLE)
@@ -100,11 +119,15 @@ def parse_request(text: str) -> Request:
         raise fields["helpers"].error("a group is named helpers too", hint="rename the group")
     if sum(len(group.nics) for group in groups) > MAX_NICS:
         raise fields["groups"].error("too many nics in all", hint=f"the limit is {MAX_NICS}")
-    if len(request.gpu_model or "") > MAX_MODEL_LENGTH:
-        raise fields["gpuModel"].expected("a model name", hint="write it as in the node's labels")
     if request.gpu_model and not request.gpus:
         raise fields["gpuModel"].error("no group asks for a GPU", hint="add gpus to a group")
     return request
+
+
+def _model(field: Field) -> str | None:
+    if len(model := field.text() or "") > MAX_MODEL_LENGTH:
+        raise field.expected("a model name", hint="write it as in the node's labels")
+    return model or None
 
 
 def _group(item: Field, *, default_name: str) -> Group:
@@ -112,10 +135,7 @@ def _group(item: Field, *, default_name: str) -> Group:
     name = fields["name"].text() or default_name
     if not _NAME.fullmatch(name):
         raise fields["name"].expected("a name", hint="use up to 63 letters, digits and -_.")
-    if (policy := fields["cpuPolicy"].choice(_CPU_POLICIES)) != "packed":
-        raise fields["cpuPolicy"].error(
-            f"{policy} is not supported", hint="use packed, the default"
-        )
+    policy = Policy(fields["cpuPolicy"].choice([policy.value for policy in Policy]))
     nics = fields["nics"].items(limit=MAX_NICS, hint="write it as [{rx: 15G, tx: 50G}]")
     group = Group(
         name=name,
@@ -125,6 +145,7 @@ def _group(item: Field, *, default_name: str) -> Group:
         nics=tuple(map(_traffic, nics)),
         hugepages=_hugepages(fields["hugepages"]),
         align=Align(fields["align"].choice([align.value for align in Align])),
+        cpu_policy=None if fields["cpuPolicy"].value is None else policy,
     )
     if not (group.cpus or group.gpus or group.nics or group.hugepages):
         raise item.error("the group asks for nothing", hint="give it cpus, gpus, nics or hugepages")

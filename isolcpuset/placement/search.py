@@ -1,139 +1,184 @@
 """The exact search for a place for every group of a request, on one node.
 
-Each group is first tried only in the widest places that its `align` allows, since whatever fits
-in a narrower one fits there too. Once all fit, each is drawn in as far as the others permit.
+Groups are given a NUMA node one at a time. Each takes its best devices of those left; only if
+there are none are the devices of the groups before it chosen anew, together with its own.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate
 from typing import NamedTuple
 
 from isolcpuset.placement import supply
+from isolcpuset.placement.budget import Budget, OutOfBudget
+from isolcpuset.placement.devices import Devices, Need, Seat, Stock
+from isolcpuset.placement.places import Place
 from isolcpuset.placement.request import Align, Group, Request
-from isolcpuset.placement.shape import GpuSlot, Place, Pool, Port, names_model, within
-from isolcpuset.placement.supply import Budget, Claim, OutOfBudget, Quota
+from isolcpuset.placement.shape import Pool
+from isolcpuset.placement.supply import Claim, Quota
 from isolcpuset.placement.vacancy import Vacancy
 
-POLISH_STEPS = 3000  # for each attempt to improve on a plan that already fits
+POLISH_STEPS = 2000  # for improving on a plan that already fits
 
 
 class Plan(NamedTuple):
-    """Parallel lists, with an item for each group and a last one for any helpers."""
+    """By group, with a last one for any helpers."""
 
     claims: list[Claim]
     cores: list[Quota]
-    gpus: list[list[GpuSlot]]
-    ports: list[list[Port]]
     pages: list[list[Pool]]
+    seats: dict[int, Seat]  # of the groups with devices
 
 
 class Search:
     def __init__(self, request: Request, vacancy: Vacancy, budget: Budget) -> None:
+        self.groups = request.parts()
         self.vacancy = vacancy
         self.budget = budget
-        self.groups = list(request.groups)
-        if request.helpers.cpus:
-            helpers = request.helpers
-            self.groups.append(Group("helpers", helpers.cpus, helpers.smt, align=Align.NONE))
-        model = request.gpu_model
-        self.gpus = [gpu for gpu in vacancy.gpus if model is None or names_model(model, gpu.model)]
-        self.cores = supply.count_cores(vacancy.cores)
-        # The cores are in ascending order, so this puts the lowest free CPU ids first.
-        numa = [core.place for core in vacancy.cores if core.place]
-        self.numa = list(dict.fromkeys(numa + [(node,) for node in vacancy.shape.numa]))
+        self.cores = supply.count_cores(vacancy)
+        self.devices = Devices(vacancy, budget)
+        self._paged = any(group.hugepages for group in self.groups)
+        self._refuted: set[tuple[Need, ...]] = set()
+        shape = vacancy.shape
+
+        def lowest_cpu(place: Place) -> tuple[bool, int]:
+            free = vacancy.cpu_mask & shape.cpus_in.get(place, 0)
+            return not free, free & -free
+
+        self.numa: list[Place] = sorted(((node,) for node in shape.numa), key=lowest_cpu)
 
     def run(self) -> Plan | None:
         """Raises OutOfBudget only if it has neither found a plan nor ruled one out."""
         plan = self._best_plan()
-        return plan and self._tightened(plan)
+        for index, group in enumerate(self.groups):
+            if plan and group.align is Align.NONE and group.cpu_policy is None:
+                self.budget.steps = POLISH_STEPS
+                with suppress(OutOfBudget):
+                    plan = self._drawn_in(plan, index)
+        return plan
 
-    def fit(self, claims: list[Claim]) -> Plan | None:
-        self.budget.spend(len(claims))
-        if (
-            (gpus := supply.assign_gpus(claims, self.gpus)) is None
-            or (cores := supply.core_quotas(claims, self.cores, self.budget)) is None
-            or (pages := supply.assign_pages(claims, self.vacancy.pools)) is None
-            or (ports := supply.assign_ports(claims, self.vacancy.ports, self.budget)) is None
-        ):
+    def places(self, group: Group) -> list[Place]:
+        """Where a group would fit alone: where its devices are best, then by lowest free CPU."""
+        return self._homes(group, [()] if group.align is Align.NONE else self.numa)
+
+    def _homes(self, group: Group, places: Sequence[Place]) -> list[Place]:
+        places = [place for place in places if self._supply([Claim(group, place)])]
+        if not group.devices:
+            return places
+        stock = self.devices.stock
+        seats = {place: self.devices.best_seat(Need.of(group, place), stock) for place in places}
+        ranks = {place: seat.option[:4] for place, seat in seats.items() if seat}
+        choosy = group.gpus or group.needs_switch
+        return sorted(ranks, key=ranks.__getitem__) if choosy else list(ranks)
+
+    def _supply(self, claims: list[Claim]) -> tuple[list[Quota], list[list[Pool]]] | None:
+        self.budget.spend()
+        cores = supply.core_quotas(claims, self.cores, self.vacancy.shape.widths, self.budget)
+        if cores is None:
             return None
-        return Plan(claims, cores, gpus, ports, pages)
-
-    def widest_places(self, group: Group) -> list[Place]:
-        if group.align is Align.NONE:
-            return [()]
-        if needs_switch(group):
-            switches = self.vacancy.shape.switches
-            return [top for numa in self.numa for top in switches if top[:-1] == numa]
-        return self.numa
+        pages = supply.assign_pages(claims, self.vacancy) if self._paged else [[]] * len(claims)
+        return None if pages is None else (cores, pages)
 
     def _best_plan(self) -> Plan | None:
         """Of the plans that fit, the one that crowds its groups onto the fewest NUMA nodes."""
-        aligned = [i for i, group in enumerate(self.groups) if group.align is not Align.NONE]
-        twins = [self._earlier_twin(index) for index in range(len(self.groups))]
+        groups = self.groups
+        order = sorted(range(len(groups)), key=lambda index: _turn(groups[index]))
+        aligned = sum(group.align is not Align.NONE for group in groups)
+        wants = [group.wants() for group in groups]
+        places = {each: self.places(each) for each in dict.fromkeys(wants)}
+        if not all(places.values()):
+            return None
         best: Plan | None = None
-        best_skew = -1
+        best_skew, ceiling = -1, aligned
 
-        def extend(claims: list[Claim], step: int) -> None:
-            nonlocal best, best_skew
-            # Groups not yet placed claim the whole machine, which prunes but never wrongly.
-            ceiling = self._skew(claims) + len(aligned) - step
-            if ceiling <= best_skew or (plan := self.fit(claims)) is None:
-                return
-            if step == len(aligned):
+        def extend(step: int, claims: list[Claim], seats: dict[int, Seat], stock: Stock) -> None:
+            nonlocal best, best_skew, ceiling
+            if step == len(order):
+                found = self._supply(claims)
+                assert found
                 if best is None:
-                    self.budget = Budget(POLISH_STEPS)
-                best, best_skew = plan, ceiling
+                    self.budget.steps = POLISH_STEPS
+                best, best_skew = Plan(claims, *found, seats), self._skew(claims)
+                ceiling = self._most_skew(aligned) if best_skew < ceiling else ceiling
                 return
-            index = aligned[step]
-            places = self.widest_places(self.groups[index])
-            twin = twins[index]
-            for place in places[0 if twin is None else places.index(claims[twin].place) :]:
-                extend(_moved(claims, index, place), step + 1)
+            index = order[step]
+            options = places[wants[index]]
+            # Swapping two groups that differ only in name changes nothing.
+            twins = [claims[other].place for other in order[:step] if wants[other] == wants[index]]
+            for place in options[options.index(twins[-1]) if twins else 0 :]:
+                # Groups not yet placed claim the whole machine, which prunes but never wrongly.
+                moved = _moved(claims, index, place)
+                if (
+                    best
+                    and min(self._skew(moved) + max(aligned - step - 1, 0), ceiling) <= best_skew
+                ):
+                    continue
+                if (len(groups) == 1 or self._supply(moved)) and (
+                    seated := self._seat(moved, seats, stock, index)
+                ):
+                    extend(step + 1, moved, *seated)
 
         try:
-            extend([Claim(group, ()) for group in self.groups], 0)
+            extend(0, [Claim(group, ()) for group in groups], {}, self.devices.stock)
         except OutOfBudget:
             if best is None:
                 raise
         return best
 
-    def _earlier_twin(self, index: int) -> int | None:
-        """The last group before it that differs only in name: swapping them changes nothing."""
-        wants = [group.wants() for group in self.groups[: index + 1]]
-        return next((i for i in reversed(range(index)) if wants[i] == wants[index]), None)
+    def _seat(
+        self, claims: Sequence[Claim], seats: dict[int, Seat], stock: Stock, index: int
+    ) -> tuple[dict[int, Seat], Stock] | None:
+        group, place = claims[index]
+        if not group.devices:
+            return seats, stock
+        if seat := self.devices.best_seat(Need.of(group, place), stock):
+            return {**seats, index: seat}, seat.left
+        needs = {other: Need.of(*claims[other]) for other in (*seats, index)}
+        rivals = tuple(need for need in needs.values() if need.place == place or not place)
+        if rivals in self._refuted or not (found := self.devices.seat_all(rivals)):
+            self._refuted.add(rivals)
+            return None
+        if len(rivals) < len(needs):
+            found = self.devices.seat_all(list(needs.values()))
+        return (dict(zip(needs, found, strict=True)), found[0].left) if found else None
 
     def _skew(self, claims: Sequence[Claim]) -> int:
-        counts = Counter(claim.place[:1] for claim in claims)
+        counts = Counter(claim.place for claim in claims)
         loads = [counts[numa] for numa in self.numa] or [0]
         return max(loads) - min(loads)
 
-    def _tightened(self, plan: Plan) -> Plan:
-        for index in supply.narrowest_first(plan.claims):
-            self.budget = Budget(POLISH_STEPS)
-            with suppress(OutOfBudget):
-                for place in self._narrower_places(plan.claims[index]):
-                    if better := self.fit(_moved(plan.claims, index, place)):
-                        plan = better
-                        break
+    def _most_skew(self, aligned: int) -> int:
+        """A bound, from how many of the smallest groups the roomiest NUMA node has GPUs for."""
+        if len(self.numa) < 2:
+            return 0
+        gpus_in = self.vacancy.shape.gpus_in
+        room = max((self.vacancy.gpu_mask & gpus_in.get(n, 0)).bit_count() for n in self.numa)
+        sizes = sorted(group.gpus for group in self.groups if group.align is not Align.NONE)
+        most = sum(total <= room for total in accumulate(sizes))
+        return most - max(aligned - most * (len(self.numa) - 1), 0)
+
+    def _drawn_in(self, plan: Plan, index: int) -> Plan:
+        """An unaligned group is still kept to one NUMA node, if that costs no group an NVLink."""
+        group = self.groups[index]
+        # Beside the pod's other groups first.
+        beside = [claim.place for claim in plan.claims if claim.place and not group.devices]
+        for place in self._homes(group, list(dict.fromkeys(beside + self.numa))):
+            claims = _moved(plan.claims, index, place)
+            if not (found := self._supply(claims)):
+                continue
+            if not group.devices:
+                return Plan(claims, *found, plan.seats)
+            seats = self.devices.seat_all([Need.of(*claims[other]) for other in plan.seats])
+            pairs = zip(seats, plan.seats.values(), strict=True) if seats else ()
+            if seats and all(new.option[:2] <= old.option[:2] for new, old in pairs):
+                return Plan(claims, *found, dict(zip(plan.seats, seats, strict=True)))
         return plan
 
-    def _narrower_places(self, claim: Claim) -> Iterator[Place]:
-        """Nearest first. Only `align: pcie` leaves its NUMA node for a nearer switch."""
-        group, place = claim
-        tiers = self.vacancy.shape.switches
-        if needs_switch(group):
-            nearer = [switch for switch in tiers if tiers[switch] < tiers[place]]
-            yield from sorted(nearer, key=lambda switch: (tiers[switch], switch[0] != place[0]))
-        elif group.devices > 1:
-            yield from sorted((s for s in tiers if within(s, place)), key=tiers.__getitem__)
-        if not place:
-            yield from self.numa
 
-
-def needs_switch(group: Group) -> bool:
-    """A lone device has nothing to share a switch with."""
-    return group.align is Align.PCIE and group.devices > 1
+def _turn(group: Group) -> tuple[bool, bool, int]:
+    """The choosiest first."""
+    return group.align is Align.NONE, not group.needs_switch, -group.gpus
 
 
 def _moved(claims: list[Claim], index: int, place: Place) -> list[Claim]:
