@@ -12,6 +12,7 @@ COMMANDS = (
     "binder",
     "daemon",
     "doctor",
+    "explain",
     "jitter",
     "labels",
     "pick",

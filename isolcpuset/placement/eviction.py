@@ -65,8 +65,8 @@ class _Search:
         self._fleet, self._pod, self._allowed = fleet, pod, allowed
         self._trial = fleet.trial(pod)
         self._bounds = Bounds(pod)
-        # These set apart nodes that look alike.
-        self._sharing = not (fleet.settings.reservations or fleet.settings.gpu_quiet_seconds)
+        self._sharing = not fleet.settings.reservations  # they set apart nodes that look alike
+        self._hopeless: dict[Hashable, bool] = {}  # by shape and table: too small even if empty
         self._settled: set[Hashable] = set()
         self._best: Eviction | None = None
         self._bar: tuple[Cost, str, list[int]] | None = None  # the best one's rank
@@ -87,6 +87,8 @@ class _Search:
             _, name = heapq.heappop(queue)
             node = self._fleet.node(name)
             assert node is not None
+            if self._hopeless.get((node.shape, node.partition_table)):
+                continue
             if name in summed:
                 self._visit(node, *summed[name])
             elif node.shape:
@@ -106,7 +108,11 @@ class _Search:
         if likeness in self._settled:
             return
         vetoes, ways = self._vetoes, self._bounds.ways(sums)
-        if (all(ways) or not self._fit(node.name, ())) and self._fit(node.name, pods):
+        if not self._fit(node.name, pods):
+            kind = node.shape, node.partition_table
+            if self._sharing and kind not in self._hopeless:
+                self._hopeless[kind] = not self._fit(node.name, self._fleet.pods_on(node.name))
+        elif all(ways) or not self._fit(node.name, ()):
             self._limit = min(self._steps + NODE_STEPS, FLEET_STEPS)
             try:
                 self._exactly(node.name, sums, pods, ways)
@@ -117,7 +123,7 @@ class _Search:
 
     def _likeness(self, node: Node, sums: Sums, candidates: Sequence[Pod]) -> Hashable:
         pods = self._fleet.pods_on(node.name)
-        if not self._sharing or any(pod.anti_affinity or pod.holds_unknown for pod in pods):
+        if not self._sharing or any(pod.holds_unknown for pod in pods):
             return node.name
         order = {pod.uid: index for index, pod in enumerate(candidates)}
         holdings = []

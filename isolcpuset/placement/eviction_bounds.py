@@ -10,9 +10,10 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from isolcpuset.placement.node import Node
+from isolcpuset.placement.places import Place
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.request import Align, Group, Request
-from isolcpuset.placement.shape import Place, Shape
+from isolcpuset.placement.shape import Shape
 
 Cost = tuple[int, int, int]  # highest priority, victims, GPUs they hold
 Holding = tuple[int, int, int, tuple[int, ...]]  # hardware mask, priority, GPUs, scarce resources
@@ -93,7 +94,7 @@ class Bounds:
 
     def _bars(self, pod: Pod) -> bool:
         """Whether it may be in the way by something that is not summed."""
-        if pod.holds_unknown or pod.anti_affinity:
+        if pod.holds_unknown:
             return True
         groups = pod.allocation.groups if self._others and pod.allocation else ()
         return any(group.nics or group.hugepages for group in groups)

@@ -1,0 +1,106 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+from msgspec.structs import replace
+
+from isolcpuset.cli.explain import command
+from isolcpuset.errors import InputError
+from isolcpuset.kube import watch
+from isolcpuset.topology.model import NvLink
+from tests.kube.sandbox import ALLOCATION, sandbox_in
+from tests.placement.machines import gpu, machine, node_document, pod_document
+
+SERVER = replace(
+    machine((4, 4), gpus=[gpu(0, 0), gpu(0, 0), gpu(1, 0)]), nvlinks=(NvLink((0, 1), 2),)
+)
+
+
+def held(cpus, *gpus):
+    group = {"name": "main", "cpus": cpus, "gpus": [{"index": index} for index in gpus]}
+    return json.dumps({"version": 1, "groups": [group]})
+
+
+def ours(*args, **kwargs):
+    return pod_document(*args, schedulerName="isolcpuset", **kwargs)
+
+
+OBJECTS = [
+    node_document("n", SERVER),
+    ours("trainer", allocation=held("0", 0, 1), nodeName="n"),
+    ours("astray", allocation=held("1", 2, 9), nodeName="n", priority=5),
+    ours("pair", "groups: [{name: main, cpus: 2, gpus: 2}]"),
+    ours("humble", "groups: [{gpus: 2}]", priority=-1),
+    ours("gated", "groups: [{cpus: 4}]", schedulingGates=[{"name": "quota"}]),
+    ours("done", allocation=held("4-7"), nodeName="n", phase="Succeeded"),
+    ours("typo", "groups: [{cpu: 1}]"),
+    ours("lost", allocation=held("0"), nodeName="gone\x1b[2J"),
+    pod_document("web"),
+    pod_document("web", meta={"namespace": "shop"}),
+]
+
+
+def run(*args):
+    return CliRunner().invoke(command, args, catch_exceptions=False).stdout
+
+
+@pytest.fixture
+def explain(tmp_path):
+    path = tmp_path / "cluster.json"
+    path.write_text(json.dumps(OBJECTS))
+    return lambda *args: run(*args, "--nodes", str(path), "--pods", str(path))
+
+
+@pytest.mark.parametrize(
+    ("pod", "words"),
+    [
+        ("trainer", "default/trainer is on n.\n  main: CPUs 0; GPUs 0,1\n    all on NUMA 0"),
+        ("trainer", "under PCIe switch 2001:00:00.0; NVLinks: 2 on the weakest pair, 2 in all"),
+        ("astray", "spans NUMA 0,1"),
+        ("astray", "no longer on the node: GPU 9"),
+        ("pair", "n: NUMA 0 has 2 cores but 0 of 2 GPUs"),
+        ("pair", "Cheapest eviction, on n:\n  default/trainer (priority 0)"),
+        ("humble", "would not make room"),
+        ("gated", "would fit on n now.\n  group0: CPUs 4-7"),
+        ("gated", "scheduling gates (quota)"),
+        ("done", "has finished on n"),
+        ("typo", "did you mean cpus?"),
+        ("lost", "gone?[2J is not among the nodes"),
+        ("shop/web", "its schedulerName is default-scheduler"),
+    ],
+)
+def test_on_files(explain, pod, words):
+    assert words in explain(pod)
+    assert json.loads(explain(pod, "--json"))["pod"].endswith(pod)
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        (["trainr"], "did you mean default/trainer"),
+        (["trainer", "-n", "shop"], "did you mean default/trainer"),
+        (["web"], "default/web or shop/web"),
+        (["a/b/c"], "NAMESPACE/NAME"),
+        (["shop/web", "-n", "default"], "leave out -n"),
+        (["pair", "--kubeconfig", "any"], "does not go with files"),
+    ],
+)
+def test_bad_usage(explain, args, words):
+    with pytest.raises(InputError) as caught:
+        explain(*args)
+    assert words in str(caught.value)
+
+
+def test_on_a_cluster_with_only_the_right_to_list(control_plane, tmp_path, monkeypatch):
+    monkeypatch.setitem(watch.Watch.__init__.__kwdefaults__, "page_size", 2)
+    with sandbox_in(control_plane, tmp_path) as sandbox:
+        node = sandbox.add_node()
+        for name, cpu, gpus in (("a", "2", [0]), ("b", "3", [2, 3]), ("c", "10", [4])):
+            sandbox.add_pod(name, annotations={ALLOCATION: held(cpu, *gpus)}, nodeName=node)
+        sandbox.add_pod("quad", "cpus: 5, gpus: 4")
+        kubeconfig = sandbox.kubeconfig_with([("list", "nodes"), ("list", "pods")])
+        args = ("-n", sandbox.name, "--kubeconfig", str(kubeconfig))
+        facts = json.loads(run("quad", "--json", *args))
+        assert f"is on {node}" in run("a", *args)
+    assert facts["nearest"][0] == {"node": node, "gaps": ["NUMA 1 has 5 cores but 3 of 4 GPUs"]}
+    assert facts["eviction"]["victims"] == [{"pod": f"{sandbox.name}/c", "priority": 0}]
