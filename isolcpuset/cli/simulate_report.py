@@ -9,10 +9,11 @@ from rich.text import Text
 
 from isolcpuset.placement.allocation import GroupGrant, HelperGrant
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
+from isolcpuset.placement.places import Place
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.quantity import format_bytes
 from isolcpuset.placement.request import Align, Group
-from isolcpuset.placement.shape import Place, Shape
+from isolcpuset.placement.shape import Shape
 from isolcpuset.placement.vacancy import Vacancy
 from isolcpuset.simulator.simulation import Simulation
 from isolcpuset.simulator.trace import Outcome

@@ -10,9 +10,10 @@ from itertools import groupby
 from isolcpuset.placement.allocation import NicGrant
 from isolcpuset.placement.fleet import Fleet
 from isolcpuset.placement.node import Node
+from isolcpuset.placement.places import Place
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.quantity import format_bytes
-from isolcpuset.placement.shape import Place, Port, Shape
+from isolcpuset.placement.shape import Port, Shape
 from isolcpuset.topology.cpuset import CpuSet
 
 _RUN = 16  # cores in one element, so that a long run still wraps

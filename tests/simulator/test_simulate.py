@@ -188,7 +188,7 @@ class Page(HTMLParser):
 def test_the_page_draws_holders_links_and_reasons(tmp_path):
     run("--html", str(tmp_path / "page"))
     page = Page(tmp_path / "page")
-    assert "CPUs 2-8,34-40: default/demodulator" in page.titles
+    assert "CPUs 2-9,34-41: default/demodulator" in page.titles  # with its helpers
     assert sum(title.startswith("default/demodulator; V100") for title in page.titles) == 3
     for words in ("↑ 15/126", "↓ 50/126", "rx 80/100", "did you mean cpus?"):
         assert words in page.text

@@ -34,6 +34,12 @@ def test_running_pods_stay():
     assert (outcome.fragmented, outcome.gpu_use) == (1, 0.5)
 
 
+@pytest.mark.parametrize(("second", "refused"), [(1005, 1), (1031, 0)])
+def test_the_quiet_period_runs_on_the_traces_clock(second, refused):
+    arrivals = [Arrival(1000, ONE), Arrival(second, ONE)]
+    assert replay(NODES[:1], arrivals, Settings(gpu_quiet_seconds=30)).refused == refused
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(text):
