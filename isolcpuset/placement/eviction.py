@@ -7,7 +7,7 @@ the front. The search ends as soon as no node left could beat the best set found
 from __future__ import annotations
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from operator import attrgetter
@@ -15,7 +15,15 @@ from operator import attrgetter
 from msgspec import Struct
 
 from isolcpuset.placement.allocation import Allocation
-from isolcpuset.placement.eviction_bounds import Bounds, Cost, Need, Sums, covering, least_cost
+from isolcpuset.placement.eviction_bounds import (
+    Bounds,
+    Cost,
+    Need,
+    Sums,
+    covering,
+    least_cost,
+    rough_cost,
+)
 from isolcpuset.placement.fleet import Fleet
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
@@ -74,17 +82,24 @@ class _Search:
 
     def run(self, evictable: Sequence[Pod]) -> Eviction | None:
         uids = {pod.uid for pod in evictable}
-        by_priority = sorted(evictable, key=attrgetter("priority"), reverse=True)
-        lowest = {pod.node: pod.priority for pod in by_priority}
-        queue = [((lowest[name], 1, 0), name) for name in self._trial.nodes() if name in lowest]
+        by_node = defaultdict(list)
+        for pod in evictable:
+            by_node[pod.node].append(pod)
+        gpus = self._pod.request.gpus
+        queue = []
+        for name in filter(by_node.__contains__, self._trial.nodes()):
+            vacancy = self._fleet.vacancy(name) if gpus else None
+            if cost := rough_cost(
+                by_node[name], gpus - vacancy.gpu_mask.bit_count() if vacancy else 0
+            ):
+                queue.append((cost, name))
         heapq.heapify(queue)
         summed: dict[str, tuple[Sums, list[Pod]]] = {}
         costs: dict[Sums, Cost | None] = {}
-        gpus = self._pod.request.gpus
         while queue and not self._beaten(*queue[0]):
             if self._best and self._steps >= FLEET_STEPS:
                 break
-            _, name = heapq.heappop(queue)
+            rough, name = heapq.heappop(queue)
             node = self._fleet.node(name)
             assert node is not None
             if self._hopeless.get((node.shape, node.partition_table)):
@@ -96,7 +111,7 @@ class _Search:
                 if sums not in costs:
                     costs[sums] = least_cost(sums, self._bounds.ways(sums), gpus)
                 if cost := costs[sums]:
-                    heapq.heappush(queue, (cost, name))
+                    heapq.heappush(queue, (max(cost, rough), name))
         return self._best
 
     def _beaten(self, cost: Cost, name: str) -> bool:

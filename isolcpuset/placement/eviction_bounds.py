@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, compress
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from isolcpuset.placement.node import Node
@@ -19,6 +19,8 @@ Cost = tuple[int, int, int]  # highest priority, victims, GPUs they hold
 Holding = tuple[int, int, int, tuple[int, ...]]  # hardware mask, priority, GPUs, scarce resources
 Need = tuple[int, list[int]]  # how much is missing, and how much each candidate would give
 Quota = tuple[int, int]  # this many bits of this hardware mask must be free
+
+_priority = attrgetter("priority")
 
 
 class Sums(NamedTuple):
@@ -98,6 +100,25 @@ class Bounds:
             return True
         groups = pod.allocation.groups if self._others and pod.allocation else ()
         return any(group.nics or group.hugepages for group in groups)
+
+
+def rough_cost(evictable: Sequence[Pod], gap: int) -> Cost | None:
+    """A first bound, from the number of GPUs that are missing alone. It is taken of every node."""
+    if gap <= 0:
+        return min(map(_priority, evictable)), 1, 0
+    total = largest = 0
+    ceiling = None
+    for pod in sorted(evictable, key=_priority):
+        if ceiling is not None and pod.priority > ceiling:
+            break
+        gpus = 0
+        for group in pod.allocation.groups if pod.allocation else ():
+            gpus += len(group.gpus)
+        total += gpus
+        largest = max(largest, gpus)
+        if total >= gap:
+            ceiling = pod.priority
+    return None if ceiling is None else (ceiling, -(-gap // largest), gap)
 
 
 def least_cost(sums: Sums, ways: Sequence[Sequence[Need]], gpus: int) -> Cost | None:
