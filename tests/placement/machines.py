@@ -1,13 +1,25 @@
 """Made-up nodes and pods, which reach the fleet as manifests and labels do."""
 
+import json
+
 import msgspec
+from msgspec.structs import replace
 
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
 from isolcpuset.placement.fleet import Fleet, Placement
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
-from isolcpuset.topology.model import Cpu, Gpu, Hugepages, Nic, PciDevice, Topology
+from isolcpuset.topology.model import (
+    Cpu,
+    Gpu,
+    Hugepages,
+    Nic,
+    NumaNode,
+    NvLink,
+    PciDevice,
+    Topology,
+)
 
 
 def gpu(numa=0, *switches, **facts):
@@ -18,45 +30,90 @@ def nic(numa=0, *switches, gbps=100, vfs=4, **facts):
     return numa, switches, {"gbps": gbps, "vfs": vfs, **facts}
 
 
-def machine(cores=(4,), *, threads=2, isolated=None, gpus=(), nics=(), pages=()):
-    """`cores` and `pages` are per NUMA node. Siblings are i and i + the number of cores."""
+def machine(
+    cores=(4,),
+    *,
+    threads=2,
+    isolated=None,
+    gpus=(),
+    nics=(),
+    pages=(),
+    small_pages=(),
+    nvlinks=(),
+    uplinks=(),
+    l3_cores=None,
+    cpu_model=None,
+):
+    """`cores`, `pages` (1Gi) and `small_pages` (2Mi) are per NUMA node, which may have 0 cores.
+
+    Siblings are i and i + the number of cores. `nvlinks` maps a pair of GPUs to its links, and
+    `uplinks` maps (numa, *switches) to that switch's `gbps`, its port's `port_gbps` and `acs`.
+    A device takes the same three as `pcie`, `port_gbps` and `acs`, and a NIC with
+    `second_port=True` shares the card of the NIC before it.
+    """
     numa_of = [numa for numa, count in enumerate(cores) for _ in range(count)]
     widths = [threads] * len(numa_of) if isinstance(threads, int) else threads
     cpus = [
-        Cpu(thread * len(numa_of) + core, core, numa, numa)
+        Cpu(thread * len(numa_of) + core, core, numa, numa, l3_of(numa_of, core, l3_cores))
         for thread in range(max(widths))
         for core, numa in enumerate(numa_of)
         if thread < widths[core]
     ]
-    pci = []
+    pci, ports = [], {}
 
-    def plug(numa, switches):
+    def describe_port(address, facts):
+        if known := {key: facts.pop(key) for key in ("port_gbps", "acs") if key in facts}:
+            gbps, acs = known.get("port_gbps"), known.get("acs")
+            ports[address] = PciDevice(address, gbps=gbps, acs_redirect=acs)
+
+    def plug(numa, switches, facts):
+        if facts.pop("second_port", False):
+            pci.append(replace(pci[-1], address=f"{pci[-1].address[:-1]}7"))
+            return pci[-1].address
         bus = 0x80 if numa is None else 0x10 * numa
         bridges = [f"1000:{bus:02x}:{(switches or [31])[0]:02x}.0"]
         for depth in range(1, len(switches) + 1):
             path = int("".join(str(s + 1) for s in switches[:depth]))
             below = switches[depth] if depth < len(switches) else 8 + len(pci) % 24
-            bridges += [f"2{path:03}:{bus:02x}:00.0", f"3{path:03}:{bus:02x}:{below:02x}.0"]
-        pci.append(PciDevice(f"0000:{len(pci) + 1:02x}:00.0", numa=numa, bridges=tuple(bridges)))
-        return pci[-1].address
+            upstream = f"2{path:03}:{bus:02x}:00.0"
+            uplink = dict(dict(uplinks).get((numa, *switches[:depth]), ()))
+            describe_port(bridges[-1], uplink)
+            if uplink:
+                ports[upstream] = PciDevice(upstream, **uplink)
+            bridges += [upstream, f"3{path:03}:{bus:02x}:{below:02x}.0"]
+        describe_port(bridges[-1], facts)
+        address, gbps = f"0000:{len(pci) + 1:02x}:00.0", facts.pop("pcie", None)
+        pci.append(PciDevice(address, numa=numa, gbps=gbps, bridges=tuple(bridges)))
+        return address
 
-    found_gpus = [
-        Gpu(index, plug(numa, switches), **{"uuid": f"GPU-{index}", **facts})
-        for index, (numa, switches, facts) in enumerate(gpus)
-    ]
-    found_nics = []
-    for index, (numa, switches, facts) in enumerate(nics):
-        address = plug(numa, switches)
-        vfs = tuple(f"{address[:-1]}{n + 1}" for n in range(facts["vfs"]))
-        found_nics.append(Nic(address, **{"name": f"eth{index}", **facts, "vfs": vfs}))
+    found_gpus, found_nics = [], []
+    for index, (numa, switches, given) in enumerate(gpus):
+        facts = {"uuid": f"GPU-{index}", **given}
+        found_gpus.append(Gpu(index, plug(numa, switches, facts), **facts))
+    for index, (numa, switches, given) in enumerate(nics):
+        facts = {"name": f"eth{index}", **given}
+        address = plug(numa, switches, facts)
+        vfs = tuple(f"0000:{len(pci):02x}:00.{n + 1}" for n in range(facts["vfs"]))
+        found_nics.append(Nic(address, **facts | {"vfs": vfs}))
+    pools = {"1Gi": pages, "2Mi": small_pages}
     return Topology(
         cpus=tuple(cpus),
         isolated=CpuSet(cpu.id for cpu in cpus) if isolated is None else CpuSet.parse(isolated),
-        hugepages=tuple(Hugepages(numa, "1Gi", count) for numa, count in enumerate(pages)),
-        pci=tuple(pci),
+        cpu_model=cpu_model,
+        hugepages=tuple(
+            Hugepages(numa, size, count) for size in pools for numa, count in enumerate(pools[size])
+        ),
+        pci=(*pci, *ports.values()),
         gpus=tuple(found_gpus),
+        nvlinks=tuple(NvLink(pair, links) for pair, links in dict(nvlinks).items()),
         nics=tuple(found_nics),
+        numa_nodes=tuple(NumaNode(numa) for numa, count in enumerate(cores) if not count),
     )
+
+
+def l3_of(numa_of, core, l3_cores):
+    first = numa_of.index(numa_of[core])
+    return l3_cores and core - (core - first) % l3_cores
 
 
 def node_document(name="n", topology=None, *, extra_labels=(), ready="True", **spec):
@@ -109,10 +166,42 @@ def fleet_of(*nodes, **topologies):
     return fleet
 
 
-def place(fleet, request):
+def place(fleet, request, **spec):
     """Choose for a new pod, and book the choice."""
-    newcomer = pod(f"pod{len(fleet.pods())}", request)
+    number = len(fleet.pods())
+    while f"pod{number}" in fleet:
+        number += 1
+    newcomer = pod(f"pod{number}", request, **spec)
     outcome = fleet.choose(newcomer)
     if isinstance(outcome, Placement):
         fleet.assume(newcomer, outcome)
     return outcome
+
+
+def fleet_with(settings, *nodes, **options):
+    fleet = Fleet(settings, **options)
+    for each in nodes:
+        fleet.set_node(each)
+    return fleet
+
+
+def partitioned(name="n", table="two-quads", topology=None, **extra_labels):
+    """A node under a partition table, by default with all its GPUs on one NUMA node."""
+    topology = topology or machine([8], gpus=[gpu()] * (16 if table == "p16en-16xl" else 8))
+    return node(name, topology, extra_labels={"isolcpuset.io/gpu-partitions": table} | extra_labels)
+
+
+def hold(fleet, node, **group):
+    """Confirm a running pod that holds `group`, and return its UID."""
+    allocation = json.dumps({"version": 1, "groups": [group]})
+    uid = f"holder{len(fleet.pods())}"
+    fleet.confirm(pod(uid, allocation=allocation, nodeName=node))
+    return uid
+
+
+def hold_gpus(fleet, node, *indexes):
+    return hold(fleet, node, gpus=[{"index": index} for index in indexes])
+
+
+def gpus_of(placement):
+    return sorted(gpu.index for group in placement.allocation.groups for gpu in group.gpus)

@@ -1,6 +1,7 @@
 """The placement rules by brute force, sharing nothing with the matcher but the data types.
 
-A group is only ever a concrete set of cores, GPUs, NIC slots and pages, which `legal` judges.
+A group is only ever concrete cores, pages, GPUs and NICs. Each has a cost, and the sum of all
+costs must stay within the limits.
 """
 
 from collections import Counter
@@ -8,35 +9,39 @@ from itertools import combinations, combinations_with_replacement, product
 
 from isolcpuset.placement.request import Align, Group
 
-GIB = 1 << 30
+SIZES = {"1Gi": 1 << 30, "2Mi": 2 << 20}
+UNITS = {"Gi": 1 << 30, "Mi": 1 << 20}
+GBPS = 10**9
 
 
 class Oracle:
-    """One node with 1Gi hugepages only. `book` checks an allocation, and then holds it."""
+    """One node, with an optional partition table. `book` checks an allocation, then holds it."""
 
-    def __init__(self, topology):
-        self.topology = topology
+    def __init__(self, topology, table=None, nic_share=0.9):
+        self.topology, self.table = topology, table
         self.cpu = {cpu.id: cpu for cpu in topology.cpus}
         self.pci = {device.address: device for device in topology.pci}
-        self.nodes = sorted({cpu.numa for cpu in topology.cpus})
+        self.nodes = sorted({c.numa for c in topology.cpus} | {n.id for n in topology.numa_nodes})
         self.cores = {self.core_of(cpu) for cpu in self.cpu}
-        self.used = Counter()
-        self.limit = Counter()
+        self.nics = [n for n in topology.nics if n.gbps and n.link != "down" and not n.withheld]
+        self.homes = {cpu.numa for cpu in topology.cpus}
+        self.homes |= {self.numa_of(device) for device in (*topology.gpus, *self.nics)} - {None}
+        self.used, self.limit = Counter(), Counter()
         for core in self.cores:
             self.limit["core", core] = int(all(cpu in topology.isolated for cpu in core))
         for gpu in topology.gpus:
-            self.limit["gpu", gpu] = 1
+            self.limit["gpu", gpu.index] = 1
         for pool in topology.hugepages:
-            self.limit["pages", pool.numa] = pool.count
-        self.slots = [
-            (nic, vf)
-            for nic in topology.nics
-            if nic.gbps and nic.link != "down" and not nic.withheld
-            for vf in nic.vfs or [None]
-        ]
-        for nic, vf in self.slots:
-            self.limit["slot", nic, vf] = 1
-            self.limit["rx", nic] = self.limit["tx", nic] = nic.gbps * 900_000_000
+            self.limit["pages", pool.numa, SIZES[pool.size]] = pool.count
+        for nic in self.nics:
+            self.limit["slots", nic.address] = len(nic.vfs) or 1
+            self.limit.update(("slot", nic.address, vf) for vf in nic.vfs or [None])
+            for way in ("rx", "tx"):
+                self.limit[way, nic.address] = round(nic.gbps * nic_share * GBPS)
+        for device in (*topology.gpus, *topology.nics):
+            for link, ends in self.links(device).items():
+                rates = [self.pci[end].gbps or 1e9 for end in ends if end in self.pci]
+                self.limit["up", link] = self.limit["down", link] = min(rates, default=1e9) * GBPS
 
     def core_of(self, cpu):
         return frozenset(c.id for c in self.topology.cpus if c.core == self.cpu[cpu].core)
@@ -44,95 +49,197 @@ class Oracle:
     def numa_of(self, device):
         return self.nodes[0] if len(self.nodes) == 1 else self.pci[device.address].numa
 
-    def localities(self, cores, devices, pages):
-        return {self.cpu[min(c)].numa for c in cores} | set(map(self.numa_of, devices)) | set(pages)
+    def links(self, device):
+        """Each link from the root port down to a device, with its two ends."""
+        chain = [*self.pci[device.address].bridges, device.address]
+        return {low[:-2]: (high, low) for high, low in zip(chain[::2], chain[1::2], strict=True)}
 
-    def legal(self, group, model, cores, gpus, slots, pages):
-        supplied = sum(map(len, cores)) if group.smt else len(cores)
-        if supplied < group.cpus or any(model not in (None, gpu.model) for gpu in gpus):
-            return False
-        devices = [*gpus, *(nic for nic, _ in slots)]
-        nodes = self.localities(cores, devices, pages)
-        if group.align is not Align.NONE and (len(nodes) != 1 or None in nodes):
-            return False
-        if group.align is Align.PCIE and len(devices) > 1:
-            paths = [self.pci[device.address].bridges for device in devices]
-            return all(len(path) >= 3 and path[1] == paths[0][1] for path in paths)
-        return True
+    def shared_switches(self, devices):
+        above = [set(self.pci[device.address].bridges[1::2]) for device in devices]
+        return len(set.intersection(*above))
 
-    def cost(self, group, cores, gpus, slots, pages):
-        cost = Counter([("core", core) for core in cores] + [("gpu", gpu) for gpu in gpus])
-        cost.update(("pages", numa) for numa in pages)
-        for (nic, vf), traffic in zip(slots, group.nics, strict=True):
-            cost.update({("slot", nic, vf): 1, ("rx", nic): traffic.rx, ("tx", nic): traffic.tx})
+    def route(self, nic, gpu):
+        """The links that a received packet climbs, and those that it descends."""
+        turn = self.shared_switches([nic, gpu])
+        passed = [port for end in (nic, gpu) for port in self.pci[end.address].bridges[2 * turn :]]
+        if any(self.pci[port].acs_redirect for port in passed if port in self.pci):
+            turn = 0
+        return list(self.links(nic))[turn:], list(self.links(gpu))[turn:]
+
+    def device_cost(self, group, gpus, nics):
+        cost = Counter(("gpu", gpu.index) for gpu in gpus)
+        for nic, flow in zip(nics, group.nics, strict=True):
+            at = nic.address
+            cost.update({("slots", at): 1, ("rx", at): flow.rx, ("tx", at): flow.tx})
+            peers = gpus if is_peer(group) else ()
+            routes = [self.route(nic, gpu) for gpu in peers] or [(self.links(nic), ())]
+            for link in {link for climbed, _ in routes for link in climbed}:
+                cost.update({("up", link): flow.rx, ("down", link): flow.tx})
+            for link in {link for _, descended in routes for link in descended}:
+                cost.update({("down", link): flow.rx, ("up", link): flow.tx})
         return cost
 
-    def allows(self, used):
-        return all(amount <= self.limit[thing] for thing, amount in used.items())
+    def devices_agree(self, group, model, gpus, nics):
+        if any(model not in (None, gpu.model) for gpu in gpus):
+            return False
+        devices = [*gpus, *nics]
+        return group.align is not Align.PCIE or len(devices) < 2 or self.shared_switches(devices)
 
-    def options(self, group, model):
-        free = [c for c in self.cores if self.limit["core", c] > self.used["core", c]]
-        core_sets = [
-            cores
-            for size in range(group.cpus + 1)
-            for cores in combinations(free, size)
-            if all(sum(map(len, cores)) - len(c) < group.cpus or not group.smt for c in cores)
+    def allows(self, cost):
+        return all(self.used[thing] + n <= self.limit[thing] for thing, n in cost.items())
+
+    def core_options(self, _request, group, home):
+        near = [core for core in self.cores if home in (None, self.cpu[min(core)].numa)]
+        for size in range(group.cpus + 1):
+            for cores in combinations(near, size):
+                widths = [len(core) if group.smt else 1 for core in cores]
+                if sum(widths) >= group.cpus > sum(widths) - min(widths, default=1):
+                    yield Counter(("core", core) for core in cores)
+
+    def page_options(self, _request, group, home):
+        nodes = self.nodes if home is None else [home]
+        per_size = [
+            combinations_with_replacement([("pages", numa, size) for numa in nodes], count)
+            for size, count in group.hugepages
         ]
-        for choice in product(
-            core_sets,
-            combinations(self.topology.gpus, group.gpus),
-            product(self.slots, repeat=len(group.nics)),
-            combinations_with_replacement(self.nodes, dict(group.hugepages).get(GIB, 0)),
-        ):
-            if self.legal(group, model, *choice):
-                cost = self.cost(group, *choice)
-                if self.allows(self.used + cost):
-                    yield cost
+        return [Counter(sum(choice, ())) for choice in product(*per_size)]
+
+    def device_choices(self, request, group, home):
+        gpus = [gpu for gpu in self.topology.gpus if home in (None, self.numa_of(gpu))]
+        nics = [nic for nic in self.nics if home in (None, self.numa_of(nic))]
+        choices = product(combinations(gpus, group.gpus), product(nics, repeat=len(group.nics)))
+        return [each for each in choices if self.devices_agree(group, request.gpu_model, *each)]
+
+    def device_options(self, request, group, home):
+        choices = self.device_choices(request, group, home)
+        return [self.device_cost(group, *choice) for choice in choices]
+
+    def totals(self, options, request, homes):
+        """Every affordable sum of one option a group."""
+        totals = [Counter()]
+        for group, home in zip(all_groups(request), homes, strict=True):
+            costs = [cost for cost in options(request, group, home) if self.allows(cost)]
+            sums = {frozenset(s.items()): s for s in (t + c for t in totals for c in costs)}
+            totals = list(filter(self.allows, sums.values()))
+        return totals
+
+    def homes_with_room(self, request):
+        """Each way to give groups a NUMA node (None: anywhere) that has their cores and pages."""
+        if request.cpu_model not in (None, self.topology.cpu_model):
+            return
+        places = [[None] if g.align is Align.NONE else self.homes for g in all_groups(request)]
+        for homes in product(*places):
+            if all(self.totals(o, request, homes) for o in (self.page_options, self.core_options)):
+                yield homes
+
+    def gpu_sets(self, request):
+        """The pod's GPUs in each way that it fits."""
+        for homes in self.homes_with_room(request):
+            for total in self.totals(self.device_options, request, homes):
+                indexes = tuple(sorted(thing[1] for thing in total if thing[0] == "gpu"))
+                if self.table is None or not indexes or indexes in self.table:
+                    yield indexes
 
     def fits(self, request):
-        options = [list(self.options(group, request.gpu_model)) for group in all_groups(request)]
-        seen = set()
+        return next(self.gpu_sets(request), None) is not None
 
-        def extend(step, used):
-            state = step, frozenset(used.items())
-            if state in seen or not self.allows(used):
-                return False
-            seen.add(state)
-            return step == len(options) or any(extend(step + 1, used + o) for o in options[step])
+    def most_compact(self, request):
+        def left(taken):
+            free = [p for p in self.table if not any(i in taken or self.used["gpu", i] for i in p)]
+            sizes = Counter(map(len, free))
+            return [sizes[size] for size in range(len(self.topology.gpus), 0, -1)]
 
-        return all(options) and extend(0, self.used)
+        return max(sorted(set(self.gpu_sets(request))), key=left)
+
+    def closeness(self, gpus, nics):
+        """The weakest NVLink pair, the sum of NVLinks, and how near the common switch is."""
+        links = {frozenset(link.gpus): link.links for link in self.topology.nvlinks}
+        pairs = [links.get(frozenset((a.index, b.index)), 0) for a, b in combinations(gpus, 2)]
+        devices, climb = [*gpus, *nics], 0
+        if len(devices) > 1:
+            shared = self.shared_switches(devices)
+            climb = max(len(self.links(device)) for device in devices) - shared if shared else 99
+        return min(pairs, default=0), sum(pairs), -climb
+
+    def closeness_on_offer(self, request):
+        """Of every set of devices that a request of one group could have."""
+        [group] = request.groups
+        return {
+            self.closeness(*choice)
+            for homes in self.homes_with_room(request)
+            for choice in self.device_choices(request, group, homes[0])
+            if self.allows(self.device_cost(group, *choice))
+        }
 
     def book(self, request, allocation):
-        grants = [*allocation.groups, *filter(None, [allocation.helpers])]
-        for group, grant in zip(all_groups(request), grants, strict=True):
+        """Returns the cost, which `release` takes."""
+        assert request.cpu_model in (None, self.topology.cpu_model)
+        indexes = tuple(sorted(gpu.index for grant in allocation.groups for gpu in grant.gpus))
+        assert self.table is None or not indexes or indexes in self.table
+        for group, grant in zip(all_groups(request), all_grants(allocation), strict=True):
             cores = {self.core_of(cpu) for cpu in grant.cpus}
             assert len(grant.cpus) == group.cpus
             assert set(grant.idle) == set().union(*cores) - set(grant.cpus)
             assert group.smt or len(cores) == group.cpus
-            choice = cores, *(([], [], []) if group.name == "helpers" else self.read(group, grant))
-            assert self.legal(group, request.gpu_model, *choice)
-            self.used += self.cost(group, *choice)
-        assert self.allows(self.used)
+        for group, grant in zip(request.groups, allocation.groups, strict=True):
+            self.check(group, grant, request.gpu_model)
+        cost = self.cost(request, allocation)
+        assert self.allows(cost)
+        self.used += cost
+        return cost
 
-    def read(self, group, grant):
-        by_uuid = {(gpu.index, gpu.uuid): gpu for gpu in self.topology.gpus}
-        by_name = {nic.name or nic.address: nic for nic in self.topology.nics}
-        gpus = [by_uuid[gpu.index, gpu.uuid] for gpu in grant.gpus]
-        slots = [(by_name[nic.name or nic.address], nic.vf) for nic in grant.nics]
-        split = grant.hugepages_by_numa or dict.fromkeys(grant.numa, grant.hugepages)
-        pages = [n for n, held in split.items() for _ in range(int(held.get("1Gi", "0Gi")[:-2]))]
-        assert grant.name == group.name
-        assert len(gpus) == group.gpus
-        assert len(pages) == dict(group.hugepages).get(GIB, 0)
-        assert [(n.rx * 10**9, n.tx * 10**9) for n in grant.nics] == [
+    def release(self, cost):
+        self.used -= cost
+
+    def check(self, group, grant, model):
+        (gpus, nics), pages = self.devices(grant), pages_of(grant)
+        assert (grant.name, len(gpus), grant.peer) == (group.name, group.gpus, is_peer(group))
+        assert Counter(size for _, _, size in pages.elements()) == dict(group.hugepages)
+        assert [(n.rx * GBPS, n.tx * GBPS) for n in grant.nics] == [
             (n.rx, n.tx) for n in group.nics
         ]
-        cores = [self.core_of(cpu) for cpu in grant.cpus]
-        devices = [*gpus, *(nic for nic, _ in slots)]
-        assert set(grant.numa) == self.localities(cores, devices, pages) - {None}
-        return gpus, slots, pages
+        assert self.devices_agree(group, model, gpus, nics)
+        nodes = {self.cpu[cpu].numa for cpu in grant.cpus} | {numa for _, numa, _ in +pages}
+        nodes |= set(map(self.numa_of, [*gpus, *nics]))
+        assert set(grant.numa) == nodes - {None}
+        assert group.align is Align.NONE or (len(nodes) == 1 and nodes <= self.homes)
+
+    def devices(self, grant):
+        by_uuid = {(gpu.index, gpu.uuid): gpu for gpu in self.topology.gpus}
+        by_name = {nic.name or nic.address: nic for nic in self.nics}
+        gpus = [by_uuid[gpu.index, gpu.uuid] for gpu in grant.gpus]
+        return gpus, [by_name[nic.name or nic.address] for nic in grant.nics]
+
+    def cost(self, request, allocation):
+        cost = Counter()
+        for grant in all_grants(allocation):
+            cost.update({("core", self.core_of(cpu)) for cpu in grant.cpus})
+        for group, grant in zip(request.groups, allocation.groups, strict=True):
+            gpus, nics = self.devices(grant)
+            cost += self.device_cost(group, gpus, nics) + pages_of(grant)
+            cost.update(("slot", n.address, g.vf) for n, g in zip(nics, grant.nics, strict=True))
+        return cost
+
+
+def is_peer(group):
+    return bool(group.align is Align.PCIE and group.gpus and group.nics)
+
+
+def pages_of(grant):
+    split = grant.hugepages_by_numa or dict.fromkeys(grant.numa, grant.hugepages)
+    return Counter(
+        {
+            ("pages", numa, SIZES[size]): int(amount[:-2]) * UNITS[amount[-2:]] // SIZES[size]
+            for numa, held in split.items()
+            for size, amount in held.items()
+        }
+    )
 
 
 def all_groups(request):
     helpers = Group("helpers", request.helpers.cpus, request.helpers.smt, align=Align.NONE)
     return [*request.groups, *([helpers] if helpers.cpus else [])]
+
+
+def all_grants(allocation):
+    return [*allocation.groups, *filter(None, [allocation.helpers])]

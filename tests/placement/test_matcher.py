@@ -6,12 +6,7 @@ from isolcpuset.placement.fleet import Placement
 from isolcpuset.placement.matcher import Misfit, match
 from isolcpuset.placement.reasons import OUT_OF_BUDGET
 from isolcpuset.placement.request import parse_request
-from tests.placement.machines import fleet_of, gpu, machine, nic, place, pod
-
-
-def hold(fleet, node, **group):
-    allocation = json.dumps({"version": 1, "groups": [group]})
-    fleet.confirm(pod(f"holder{len(fleet.pods())}", allocation=allocation, nodeName=node))
+from tests.placement.machines import fleet_of, gpu, hold, machine, nic, place
 
 
 def groups(fleet, request):

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from isolcpuset.errors import InputError
+from isolcpuset.placement.cpus.policy import Policy
 from isolcpuset.placement.request import Align, Group, Helpers, Request, Traffic, parse_request
 
 G = 10**9
@@ -20,21 +21,37 @@ def test_every_field():
             nics: [{rx: 15G, tx: 50G}]
             hugepages: {1Gi: 4Gi}
             align: pcie
-            cpuPolicy: packed
+            cpuPolicy: packed-l3
         helpers: {cpus: 2, smt: true}
         gpuModel: V100
     """) == Request(
-        (Group("uplink", 7, False, 3, (Traffic(15 * G, 50 * G),), ((1 << 30, 4),), Align.PCIE),),
+        (
+            Group(
+                "uplink",
+                7,
+                False,
+                3,
+                (Traffic(15 * G, 50 * G),),
+                ((1 << 30, 4),),
+                Align.PCIE,
+                Policy.PACKED_L3,
+            ),
+        ),
         Helpers(2, True),
         "V100",
     )
+
+
+def test_a_policy_is_read_in_any_case():
+    [group] = parse_request("groups: [{cpus: 1, cpu_policy: Packed}]").groups
+    assert group.cpu_policy is Policy.PACKED
 
 
 @pytest.mark.parametrize(
     "text",
     [
         '{"groups": [{"cpus": "2", "smt": "True", "align": "NONE", "hugepages": {"2Mi": "1Gi"}}]}',
-        "Groups: [{CPUs: 2.0, SMT: yes, Align: None, cpu_policy: Packed, hugepages: {2mi: 1 GiB}}]",
+        "Groups: [{CPUs: 2.0, SMT: yes, Align: None, hugepages: {2mi: 1 GiB}}]",
         "\ufeffgroups:\r\n- {cpus: ' 2', smt: 'on', align: none, hugepages: {2048Ki: 1024Mi}}\r\n",
     ],
 )
@@ -65,7 +82,7 @@ def test_spellings_of_a_rate(rate):
         ("cpus: 1, smt: maybe", "smt", "true or false"),
         ("cpus: 1, name: a b", "name", "letters"),
         ("cpus: 1, align: pci", "align", "did you mean pcie?"),
-        ("cpus: 1, cpuPolicy: distributed", "cpuPolicy", "not supported"),
+        ("cpus: 1, cpuPolicy: distribute", "cpuPolicy", "distributed"),
         ("nics: 2", "nics", "a list"),
         ("nics: [{rx: 15GB}]", "nics[0].rx", "ambiguous"),
         ("nics: [{rx: 15GB/s}]", "nics[0].rx", "ambiguous"),
