@@ -154,37 +154,73 @@ class Devices:
         peers: int,
         stock: Stock,
     ) -> Iterator[Seat]:
-        """A NIC for each interface: the tightest that works first, to keep the fast ones open."""
-        wiring = self._shape.wiring
+        """Each way to find a NIC for every interface, the largest interface first."""
+        gpus = stock.gpus & ~option.gpus
+        if not nics:
+            self.budget.spend()
+            yield Seat(option, (), Stock(gpus, stock.rooms, stock.slots))
+            return
+        if len(nics) == 1:
+            for port, rooms, slots in self._carriers(nics[0], ports, peers, *stock[1:]):
+                yield Seat(option, (port,), Stock(gpus, rooms, slots))
+            return
         order = sorted(range(len(nics)), key=lambda number: -max(nics[number].rx, nics[number].tx))
         chosen = [0] * len(nics)
         visited = set()
+        stack = [self._carriers(nics[order[0]], ports, peers, *stock[1:])]
+        while stack:
+            found = next(stack[-1], None)
+            if found is None:
+                stack.pop()
+            elif found[1:] not in visited:
+                visited.add(found[1:])
+                chosen[order[len(stack) - 1]] = found[0]
+                if len(stack) == len(nics):
+                    yield Seat(option, tuple(chosen), Stock(gpus, *found[1:]))
+                else:
+                    stack.append(self._carriers(nics[order[len(stack)]], ports, peers, *found[1:]))
 
-        def plug(step: int, rooms: tuple[int, ...], slots: tuple[int, ...]) -> Iterator[Seat]:
-            self.budget.spend()
-            if step == len(order):
-                yield Seat(option, tuple(chosen), Stock(stock.gpus & ~option.gpus, rooms, slots))
-                return
-            rx, tx = nics[order[step]].rx, nics[order[step]].tx
-            roomy = [p for p in ports if slots[p] and rooms[2 * p] >= rx and rooms[2 * p + 1] >= tx]
-            roomy.sort(key=lambda port: rooms[2 * port] + rooms[2 * port + 1])
-            twins = set()  # which of two like NICs takes a flow makes no difference
-            for port in roomy:
-                card = [
-                    rooms[lane ^ way] for lane in wiring.lanes(port, CARD_ONLY) for way in (0, 1)
-                ]
-                kind = wiring.port_kin[port], self._shape.ports[port].place, slots[port], *card
-                if kind in twins:
-                    continue
-                twins.add(kind)
-                left = list(rooms)
-                for lane in wiring.lanes(port, peers):
-                    left[lane] -= rx
-                    left[lane ^ 1] -= tx
-                after = tuple(left), (*slots[:port], slots[port] - 1, *slots[port + 1 :])
-                if min(left) >= 0 and after not in visited:
-                    visited.add(after)
-                    chosen[order[step]] = port
-                    yield from plug(step + 1, *after)
+    def _carriers(
+        self,
+        traffic: Traffic,
+        ports: Sequence[int],
+        peers: int,
+        rooms: tuple[int, ...],
+        slots: tuple[int, ...],
+    ) -> Iterator[tuple[int, tuple[int, ...], tuple[int, ...]]]:
+        """The NICs that can carry an interface, each with the rooms and slots that it leaves.
 
-        return plug(0, stock.rooms, stock.slots)
+        The tightest comes first, to keep the fast ones open.
+        """
+        self.budget.spend()
+        wiring, rx, tx = self._shape.wiring, traffic.rx, traffic.tx
+        roomy = [
+            (rooms[2 * port] + rooms[2 * port + 1], port)
+            for port in ports
+            if slots[port] and rooms[2 * port] >= rx and rooms[2 * port + 1] >= tx
+        ]
+        tried: list[int] = []
+        for _, port in sorted(roomy):
+            if tried and any(self._are_twins(port, other, rooms, slots) for other in tried):
+                continue
+            tried.append(port)
+            left = list(rooms)
+            for lane in wiring.lanes(port, peers):
+                left[lane] -= rx
+                left[lane ^ 1] -= tx
+                if left[lane] < 0 or left[lane ^ 1] < 0:
+                    break
+            else:
+                self.budget.spend()
+                yield port, tuple(left), (*slots[:port], slots[port] - 1, *slots[port + 1 :])
+
+    def _are_twins(self, one: int, other: int, rooms: Sequence[int], slots: Sequence[int]) -> bool:
+        """Which of two like NICs takes an interface makes no difference."""
+        wiring, ports = self._shape.wiring, self._shape.ports
+        lanes = zip(wiring.lanes(one, CARD_ONLY), wiring.lanes(other, CARD_ONLY), strict=False)
+        return (
+            slots[one] == slots[other]
+            and wiring.port_kin[one] == wiring.port_kin[other]
+            and ports[one].place == ports[other].place
+            and all(rooms[a] == rooms[b] and rooms[a + 1] == rooms[b + 1] for a, b in lanes)
+        )

@@ -5,8 +5,9 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
+
+from msgspec import Struct
 
 from isolcpuset.errors import InputError
 from isolcpuset.placement.quantity import parse_quantity
@@ -24,8 +25,7 @@ _MAX_RATE = 10**14
 _BITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
-@dataclass(frozen=True)
-class Field:
+class Field(Struct, frozen=True):
     """A value of a parsed document. None is an absent one, and reads as the default."""
 
     value: object
@@ -49,6 +49,10 @@ class Field:
 
     def record(self, *keys: str) -> dict[str, Field]:
         """The value of each of `keys`, in a mapping that may have no other."""
+        value = {} if self.value is None else self.value
+        if isinstance(value, dict) and value.keys() <= set(keys):  # as programs write it
+            stem = f"{self.path}." if self.path else ""
+            return {key: Field(value.get(key), stem + key) for key in keys}
         found: dict[str, Field] = {}
         for key, item in self.entries(hint=f"its keys are {', '.join(keys)}"):
             name = _spelled(key._word(), keys)
@@ -74,6 +78,8 @@ class Field:
         return None if self.value is None else _plain(self.value)
 
     def count(self, *, limit: int) -> int:
+        if type(self.value) is int and 0 <= self.value <= limit:
+            return self.value
         match = re.fullmatch(r"\+?([0-9]{1,9})(\.0*)?", "0" if self.value is None else self._word())
         if not match or int(match[1]) > limit:
             raise self.expected(f"a whole number from 0 to {limit}", hint="write a count, as 2")
@@ -107,7 +113,10 @@ class Field:
         digits, prefix, unit = match.groups("")
         if unit.startswith("B") and not unit.lower().startswith("bit"):
             raise self.error(f"{match[0]!r} is ambiguous: bytes or bits?", hint=_RATE_HINT)
-        bits = round(Fraction(digits) * _BITS[prefix.lower() if prefix or unit else "g"])
+        bits = round(
+            (int(digits) if digits.isdigit() else Fraction(digits))
+            * _BITS[prefix.lower() if prefix or unit else "g"]
+        )
         if bits > _MAX_RATE:
             raise self.error(f"{bits / 10**9:.0f} Gb/s is beyond any NIC", hint=_RATE_HINT)
         return bits
@@ -132,7 +141,8 @@ def _plain(value: object) -> str:
     """A scalar as one line of text that is safe to quote in an event."""
     if isinstance(value, int) and value.bit_length() > 256:
         return "a huge number"  # which str() may refuse to spell
-    return "".join(c if c.isprintable() else "?" for c in " ".join(str(value).split()))
+    line = " ".join(str(value).split())
+    return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
 
 
 def _fold(word: str) -> str:
@@ -140,6 +150,8 @@ def _fold(word: str) -> str:
 
 
 def _spelled(word: str, options: Collection[str]) -> str | None:
+    if word in options:
+        return word
     return next((option for option in options if _fold(option) == _fold(word)), None)
 
 

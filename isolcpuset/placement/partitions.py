@@ -53,5 +53,14 @@ def compact_first(partitions: Partitions, free: int, size: int) -> list[int]:
 
 
 @lru_cache(maxsize=8192)
-def free_sizes(partitions: Partitions, free: int) -> frozenset[int]:
-    return frozenset(mask.bit_count() for mask in partitions.masks if not mask & ~free)
+def smallest_holes(partitions: Partitions, free: int) -> dict[int, int]:
+    """For each size that is free, the size of the least hole that taking one would break into.
+
+    A partition's hole is the largest free partition that it overlaps.
+    """
+    whole = [mask for mask in partitions.masks if not mask & ~free]
+    holes: dict[int, int] = {}
+    for mask in whole:
+        hole = max(other.bit_count() for other in whole if other & mask)
+        holes[mask.bit_count()] = min(hole, holes.get(mask.bit_count(), hole))
+    return holes

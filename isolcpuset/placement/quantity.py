@@ -28,6 +28,7 @@ def parse_quantity(text: str, *, scale: int = 1) -> int:
     )
 
 
+@lru_cache(maxsize=1024)
 def format_bytes(count: int) -> str:
     """The shortest exact spelling with a binary suffix."""
     for suffix, unit in reversed(_BINARY.items()):

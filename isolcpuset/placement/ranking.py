@@ -1,5 +1,7 @@
 """Which node to try first. A score is an array over the nodes, and lower is better."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -8,10 +10,10 @@ from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.screen import Screen
 from isolcpuset.placement.settings import Ranking, Settings
 from isolcpuset.placement.table import Mask, Table
-from isolcpuset.placement.totals import CORES, GPUS
+from isolcpuset.placement.totals import CORES, GPUS, MOST
 
-Scores = NDArray[np.float64]
-_TIER = 1 << 14  # more than any count, so that a later count only breaks ties
+Scores = NDArray[Any]
+_TIER = np.float32(256)  # above the usual counts, so that a later one only breaks ties
 _OBJECTIVES = (Ranking.A_BINPACK, Ranking.LOAD_BALANCE, Ranking.CONSOLIDATE)
 _GPU = objectives.RESOURCES.index("nvidia.com/gpu")
 
@@ -53,20 +55,21 @@ class Ranker:
 def _holes(table: Table, pod: Pod, screen: Screen) -> Scores:
     """The smallest aligned hole that holds the pod's largest group, on the fullest node."""
     request, machine = pod.request, table.totals[0]
-    has_gpus = _installed(table, GPUS) > 0
+    has_gpus = table.remember("has GPUs", lambda: _installed(table, GPUS) > 0)
     if request.is_empty:  # such a pod takes only from the jail, which every other needs some of
-        return has_gpus * 2.0 - _free_share(table, pod)
+        return np.where(has_gpus, 2, 0) - _free_share(table, pod)
     column = GPUS if request.gpus else CORES
     hole = machine[column]
     if screen.homes:
         largest = max(screen.homes, key=lambda group: (group.gpus, group.cpus))
         sizes = table.totals[1 : 1 + table.grid.numa, column]
-        hole = np.where(screen.homes[largest], sizes, _TIER - 1).min(axis=0, initial=_TIER - 1)
+        hole = (sizes | ~screen.homes[largest] * np.int16(MOST)).min(axis=0, initial=MOST)
     if request.gpus:
-        tiers = [hole, machine[GPUS], machine[CORES]]
+        partition = table.partition_holes[request.gpus]
+        tiers = [np.where(partition, partition, hole), machine[GPUS], machine[CORES]]
     else:  # cores taken beside a free GPU may strand it
         tiers = [has_gpus + machine[GPUS], hole, machine[CORES]]
-    scores: Scores = (tiers[0] * float(_TIER) + tiers[1]) * _TIER + tiers[2]
+    scores: Scores = (tiers[0].astype(np.float32) * _TIER + tiers[1]) * _TIER + tiers[2]
     return scores
 
 

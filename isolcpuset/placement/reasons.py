@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from isolcpuset.placement import supply
 from isolcpuset.placement.budget import Budget, OutOfBudget
 from isolcpuset.placement.devices import Need
-from isolcpuset.placement.partitions import Partitions, free_sizes
+from isolcpuset.placement.partitions import Partitions, smallest_holes
 from isolcpuset.placement.quantity import format_bytes
 from isolcpuset.placement.request import Group, Request, Traffic
 from isolcpuset.placement.search import Search
@@ -39,7 +39,7 @@ def diagnose(request: Request, vacancy: Vacancy, partitions: Partitions | None) 
         if partitions and request.gpus:
             if request.gpus not in partitions.sizes:
                 return (f"node(s) had no GPU partition of size {request.gpus}",)
-            if request.gpus not in free_sizes(partitions, vacancy.gpu_mask):
+            if request.gpus not in smallest_holes(partitions, vacancy.gpu_mask):
                 return (NO_PARTITION,)
         for group in search.groups:
             if not search.places(group):

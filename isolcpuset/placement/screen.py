@@ -12,7 +12,7 @@ from isolcpuset.placement import reasons
 from isolcpuset.placement import totals as t
 from isolcpuset.placement.request import Align, Group, Request
 from isolcpuset.placement.sieve import Sieve
-from isolcpuset.placement.table import MAX_PARTITION_BIT, Mask, Table
+from isolcpuset.placement.table import Mask, Table
 
 MAX_JOINT = 4  # groups; their subsets are each compared with every NUMA node
 _EACH_FOR_ITSELF = 32  # so few nodes are each asked for their cause
@@ -31,10 +31,11 @@ class Screen:
         table, request = self._table, self._request
         parts = request.parts()
         self._keep(sieve, _compare(table.totals[:1], self._sums(parts) | _peaks(parts)))
-        if request.gpus and table.remember("any partitions", self._any_partitions):
-            bit = 1 << min(request.gpus, MAX_PARTITION_BIT)
+        if 0 < request.gpus <= table.grid.gpus:
             tables = table.column("partitions", lambda node: node.partition_table)
-            sieve.keep(table.partition_sizes & bit != 0, partial(self._causes, [tables.codes]))
+            sieve.keep(
+                table.partition_holes[request.gpus] < t.MOST, partial(self._causes, [tables.codes])
+            )
         aligned = [group for group in request.groups if group.align is not Align.NONE]
         for group in dict.fromkeys(group.wants() for group in aligned):
             sums = self._sums([group])
@@ -46,9 +47,6 @@ class Screen:
         if len(aligned) > 1 and sieve.kept.any():
             aligned.sort(key=lambda group: (-group.gpus, -group.cpus))
             sieve.keep(self._together(aligned[:MAX_JOINT]), reasons.NOT_TOGETHER)
-
-    def _any_partitions(self) -> bool:
-        return any(books.partitions for books in self._table.books)
 
     def _keep(self, sieve: Sieve, enough: list[Mask], *, by_numa: bool = False) -> Mask:
         def causes(dropped: Mask) -> Counter[str]:
@@ -112,12 +110,12 @@ class Screen:
         flows = [nic for group in groups for nic in group.nics]
         sums: _Amounts = {t.CORES: self._cores(groups)}
         if gpus := sum([group.gpus for group in groups]):
-            sums[t.GPUS] = gpus
+            sums[t.GPUS] = min(gpus, t.MOST)
         if flows:
             sums[t.SLOTS] = len(flows)
         if len(flows) > 1:
-            sums[t.ALL_RX] = _megabits(sum([flow.rx for flow in flows]))
-            sums[t.ALL_TX] = _megabits(sum([flow.tx for flow in flows]))
+            sums[t.ALL_RX] = t.in_units(sum([flow.rx for flow in flows]))
+            sums[t.ALL_TX] = t.in_units(sum([flow.tx for flow in flows]))
         sizes = self._table.grid.page_sizes
         for group in groups:
             for size, count in group.hugepages:
@@ -132,7 +130,7 @@ class Screen:
         """As if all of a node's cores were as wide as its widest."""
 
         def cores(width: int) -> int:
-            return sum([-(-g.cpus // width) if g.smt else g.cpus for g in groups])
+            return min(sum([-(-g.cpus // width) if g.smt else g.cpus for g in groups]), t.MOST)
 
         if not any(group.smt for group in groups):
             return cores(1)
@@ -142,7 +140,7 @@ class Screen:
         if len(found := {cores(width) for width in widths.values if width}) == 1:
             return found.pop()
         key = "cores", *((group.cpus, group.smt) for group in groups)
-        return self._table.remember(key, lambda: widths.map(lambda w: cores(w or 1), np.int32))
+        return self._table.remember(key, lambda: widths.map(lambda w: cores(w or 1), np.int16))
 
 
 def _peaks(groups: Sequence[Group], *, in_switch: bool = False) -> _Amounts:
@@ -151,20 +149,16 @@ def _peaks(groups: Sequence[Group], *, in_switch: bool = False) -> _Amounts:
     routed = [nic for group in groups if in_switch or not group.is_peer for nic in group.nics]
     peaks: _Amounts = {}
     if flows and not in_switch:
-        peaks[t.PORT_RX] = _megabits(max([flow.rx for flow in flows]))
-        peaks[t.PORT_TX] = _megabits(max([flow.tx for flow in flows]))
+        peaks[t.PORT_RX] = t.in_units(max([flow.rx for flow in flows]))
+        peaks[t.PORT_TX] = t.in_units(max([flow.tx for flow in flows]))
     if routed:
-        peaks[t.RX] = _megabits(max([flow.rx for flow in routed]))
-        peaks[t.TX] = _megabits(max([flow.tx for flow in routed]))
-        peaks[t.BOTH] = _megabits(max([flow.rx + flow.tx for flow in routed]))
+        peaks[t.RX] = t.in_units(max([flow.rx for flow in routed]))
+        peaks[t.TX] = t.in_units(max([flow.tx for flow in routed]))
+        peaks[t.BOTH] = t.in_units(max([flow.rx + flow.tx for flow in routed]))
     return peaks
 
 
-def _megabits(bits: int) -> int:
-    return min(-(-bits // 10**6), t.MOST)
-
-
-def _compare(cells: NDArray[np.int32], amounts: _Amounts) -> list[Mask]:
+def _compare(cells: NDArray[np.int16], amounts: _Amounts) -> list[Mask]:
     """For each amount, the cells of each node that have it."""
     return [cells[:, column] >= amount for column, amount in amounts.items()]
 

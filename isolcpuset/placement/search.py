@@ -4,7 +4,6 @@ Groups are given a NUMA node one at a time. Each takes its best devices of those
 there are none are the devices of the groups before it chosen anew, together with its own.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -63,13 +62,17 @@ class Search:
         return self._homes(group, [()] if group.align is Align.NONE else self.numa)
 
     def _homes(self, group: Group, places: Sequence[Place]) -> list[Place]:
-        places = [place for place in places if self._supply([Claim(group, place)])]
-        if not group.devices:
-            return places
-        stock = self.devices.stock
-        seats = {place: self.devices.best_seat(Need.of(group, place), stock) for place in places}
-        ranks = {place: seat.option[:4] for place, seat in seats.items() if seat}
+        ranks: dict[Place, tuple[object, ...]] = {}
         choosy = group.gpus or group.needs_switch
+        for place in places:
+            if not self._supply([Claim(group, place)]):
+                continue
+            if not group.devices:
+                ranks[place] = ()
+            elif seat := self.devices.best_seat(Need.of(group, place), self.devices.stock):
+                ranks[place] = seat.option[:4]
+            if ranks and len(self.groups) == 1 and not choosy:
+                break  # nothing could make it want a second
         return sorted(ranks, key=ranks.__getitem__) if choosy else list(ranks)
 
     def _supply(self, claims: list[Claim]) -> tuple[list[Quota], list[list[Pool]]] | None:
@@ -144,8 +147,7 @@ class Search:
         return (dict(zip(needs, found, strict=True)), found[0].left) if found else None
 
     def _skew(self, claims: Sequence[Claim]) -> int:
-        counts = Counter(claim.place for claim in claims)
-        loads = [counts[numa] for numa in self.numa] or [0]
+        loads = list(map([claim.place for claim in claims].count, self.numa)) or [0]
         return max(loads) - min(loads)
 
     def _most_skew(self, aligned: int) -> int:

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from isolcpuset.placement.books import Books
 from isolcpuset.placement.node import Node
-from isolcpuset.placement.partitions import free_sizes
-from isolcpuset.placement.totals import ABSENT, Grid, totals_of
+from isolcpuset.placement.partitions import smallest_holes
+from isolcpuset.placement.totals import ABSENT, MOST, Grid, write_totals
+from isolcpuset.placement.vacancy import Vacancy
 
 Mask = NDArray[np.bool_]
 T = TypeVar("T")
@@ -17,7 +18,6 @@ V = TypeVar("V", bound=Hashable)
 W = TypeVar("W", bound=Hashable)
 
 MAX_REMEMBERED = 512
-MAX_PARTITION_BIT = 62
 
 
 class Column(Generic[V]):
@@ -58,11 +58,12 @@ class Table:
         self.nodes: list[Node] = []
         self.books: list[Books] = []
         self.grid = Grid()
-        self.totals = np.zeros((*self.grid.size, 0), dtype=np.int32)  # cell, column, node
-        # Bit n is set where a pod of n GPUs could have them as far as partitions go.
-        self.partition_sizes = np.zeros(0, dtype=np.int64)
+        self.totals = np.zeros((*self.grid.size, 0), dtype=np.int16)  # cell, column, node
+        # By number of GPUs, then node: `smallest_holes`, MOST for none, and 0 without a table.
+        self.partition_holes = np.zeros((1, 0), dtype=np.int16)
         self.unreadable = np.zeros(0, dtype=bool)
         self.disturbed = np.zeros(0)
+        self._shown: list[Vacancy | None] = []  # what `totals` were made from
         self._resources: dict[str, Resource] = {}
         self._remembered: dict[Hashable, Any] = {}
         self._stale: set[str] = set()
@@ -120,16 +121,18 @@ class Table:
         grid = Grid.around({node.shape for node in self.nodes if node.shape})
         if grid != self.grid or not self.rows:
             self.grid = grid
-            self.totals = np.zeros((*grid.size, len(self)), dtype=np.int32)
-            self.partition_sizes = np.zeros(len(self), dtype=np.int64)
+            self.totals = np.zeros((*grid.size, len(self)), dtype=np.int16)
+            self.partition_holes = np.zeros((grid.gpus + 1, len(self)), dtype=np.int16)
             self.unreadable = np.zeros(len(self), dtype=bool)
             self.disturbed = np.zeros(len(self))
+            self._shown = [None] * len(self)
             self._stale.update(self.names)
         elif self.names != list(self.rows):
             # A new node borrows the first row, and is stale.
             old = np.array([self.rows.get(name, 0) for name in self.names], dtype=np.intp)
+            self._shown = [self._shown[row] for row in old.tolist()]
             self.totals = self.totals.take(old, axis=2)
-            self.partition_sizes = self.partition_sizes[old]
+            self.partition_holes = self.partition_holes.take(old, axis=1)
             self.unreadable, self.disturbed = self.unreadable[old], self.disturbed[old]
         self.rows = {name: row for row, name in enumerate(self.names)}
         self._resources.clear()
@@ -139,13 +142,16 @@ class Table:
     def _write(self, row: int) -> None:
         books, node = self.books[row], self.nodes[row]
         vacancy = books.vacancy()
-        flat = self.totals.reshape(-1, len(self))
-        flat[:, row] = totals_of(vacancy, self.grid) if vacancy else ABSENT
-        sizes = -1
+        if vacancy:
+            write_totals(self.totals[:, :, row], self.grid, vacancy, self._shown[row])
+        else:
+            self.totals[:, :, row] = ABSENT
+        self._shown[row] = vacancy
         if vacancy and books.partitions:
-            free = free_sizes(books.partitions, vacancy.gpu_mask)
-            sizes = sum({1 << min(size, MAX_PARTITION_BIT) for size in free})
-        self.partition_sizes[row] = sizes
+            holes = smallest_holes(books.partitions, vacancy.gpu_mask)
+            self.partition_holes[:, row] = [holes.get(n, MOST) for n in range(self.grid.gpus + 1)]
+        elif self.partition_holes[0, row]:
+            self.partition_holes[:, row] = 0
         self.unreadable[row] = bool(books.unknown_holders)
         self.disturbed[row] = books.disturbed
         for name, resource in self._resources.items():

@@ -82,7 +82,7 @@ def test_by_default_a_whole_numa_node_is_not_broken_for_being_on_the_fuller_serv
 
 
 def test_by_default_a_whole_partition_is_kept():
-    fleet = fleet_of(*(partitioned(name, topology=SERVER) for name in "ab"))
+    fleet = fleet_of(*(partitioned(name) for name in "ab"))
     hold_gpus(fleet, "a", 0, 1, 2, 3)
     hold_gpus(fleet, "b", 0)
     assert place(fleet, "groups: [{gpus: 1}]").node == "b"
