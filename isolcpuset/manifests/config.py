@@ -81,8 +81,8 @@ def _table(field: Field) -> Table:
 def _reservation(item: Field, sizes: set[int]) -> Reservation:
     fields = item.record("name", "size", "count", "owners", "namespaces", "nodeSelector")
     for key in ("name", "size", "count"):
-        if not fields[key].text():
-            raise fields[key].error("is missing", hint="give name, size, count and owners")
+        if fields[key].text() in (None, "", "0"):
+            raise fields[key].error("is missing or 0", hint="give name, size, count and owners")
     if (size := fields["size"].count(limit=MAX_GPUS)) not in sizes:
         raise fields["size"].error(
             f"no table has a partition of {size}", hint=f"the sizes are {sorted(sizes)}"
@@ -105,6 +105,8 @@ def _selector(field: Field) -> LabelSelector:
     rules = []
     for item in fields["matchExpressions"].items(limit=MAX_ENTRIES, hint="write a list of rules"):
         rule = item.record("key", "operator", "values")
+        if not (rule["key"].text() and rule["operator"].text()):
+            raise item.error("key or operator is missing", hint="write {key: a, operator: Exists}")
         operator = rule["operator"].choice(("In", "NotIn", "Exists", "DoesNotExist"))
         rules.append(Requirement(rule["key"].text() or "", operator, _words(rule["values"])))
     return LabelSelector(_labels(fields["matchLabels"]), tuple(rules))

@@ -17,7 +17,7 @@ _Gbps = Annotated[int, Meta(ge=0, le=10**9)] | Annotated[float, Meta(ge=0, le=1e
 _NO_CPUS = CpuSet()
 
 
-class _Record(Struct, frozen=True, rename="camel", omit_defaults=True):
+class _Record(Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
     pass
 
 

@@ -3,15 +3,18 @@
 The two are chosen together, since a peer's traffic crosses the links between them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from isolcpuset.placement.budget import Budget, OutOfBudget
 from isolcpuset.placement.mesh import Option
 from isolcpuset.placement.places import Place, within
 from isolcpuset.placement.request import Group, Traffic
+from isolcpuset.placement.uplinks import overflows, silhouette, tree_of
 from isolcpuset.placement.vacancy import Vacancy
 from isolcpuset.placement.wiring import CARD_ONLY, TO_HOST
+
+PREFERENCE_STEPS = 100  # for NICs that would be nice to have, beyond the steps of a plain fit
 
 
 class Need(NamedTuple):
@@ -83,35 +86,42 @@ class Devices:
 
         order = sorted(range(len(needs)), key=turn)
         seats: dict[int, Seat] = {}
-        dead_ends = set()
+        visited = set()
+        stack = [self._seats(needs[order[0]], self.stock)]
+        while stack:
+            if (seat := next(stack[-1], None)) is None:
+                stack.pop()
+                continue
+            seats[order[len(stack) - 1]] = seat
+            if len(stack) == len(order):
+                return [seats[index]._replace(left=seat.left) for index in range(len(needs))]
+            need, (gpus, rooms, slots) = needs[order[len(stack)]], seat.left
+            alike = () if need.one_switch else self._shape.ports_in.get(need.place, ())
+            if (state := (len(stack), gpus, self._form(alike, rooms, slots))) not in visited:
+                visited.add(state)
+                stack.append(self._seats(need, seat.left))
+        return None
 
-        def serve(step: int, stock: Stock) -> Stock | None:
-            if step == len(order):
-                return stock
-            if (step, stock) not in dead_ends:
-                for seat in self._seats(needs[order[step]], stock):
-                    seats[order[step]] = seat
-                    if left := serve(step + 1, seat.left):
-                        return left
-                dead_ends.add((step, stock))
-            return None
-
-        left = serve(0, self.stock)
-        return left and [seats[index]._replace(left=left) for index in range(len(needs))]
+    def _form(self, alike: Sequence[int], rooms: Sequence[int], slots: Sequence[int]) -> Hashable:
+        if not alike:
+            return rooms, slots
+        self.budget.spend(len(slots))
+        tree = tree_of(self._shape.wiring, self._shape.ports_in[()], TO_HOST)
+        return silhouette(tree, alike, rooms, slots)
 
     def _exceeds(self, needs: Sequence[Need]) -> bool:
-        gpus, rooms, slots = self.stock
+        shape, (gpus, rooms, slots) = self._shape, self.stock
         for place in {need.place for need in needs}:
             inside = [need for need in needs if within(need.place, place)]
-            flows = [nic for need in inside for nic in need.nics]
-            ports = [port for port in self._shape.ports_in.get(place, ()) if slots[port]]
-            if (
-                sum(n.gpus for n in inside) > (gpus & self._shape.gpus_in.get(place, 0)).bit_count()
-                or len(flows) > sum(slots[port] for port in ports)
-                or sum(flow.rx for flow in flows) > sum(rooms[2 * port] for port in ports)
-                or sum(flow.tx for flow in flows) > sum(rooms[2 * port + 1] for port in ports)
-            ):
+            if sum(need.gpus for need in inside) > (gpus & shape.gpus_in.get(place, 0)).bit_count():
                 return True
+            # A farther reach is a larger number, and crosses all that a nearer one does.
+            halves = [need.nics_alone() for need in inside if need.nics]
+            for reach in {half.reach or TO_HOST for half in halves}:
+                flows = [nic for h in halves if (h.reach or TO_HOST) >= reach for nic in h.nics]
+                tree = tree_of(shape.wiring, shape.ports_in.get(place, ()), reach)
+                if overflows(flows, tree, rooms, slots):
+                    return True
         return False
 
     def _seats(self, need: Need, stock: Stock) -> Iterator[Seat]:
@@ -137,22 +147,38 @@ class Devices:
         for option in options:
             if option.ports not in tried:
                 tried.add(option.ports)
-                if seat := next(self._plug(nics, option, option.ports, reach, stock), None):
+                if option.ports == everywhere:
+                    chosen = option
+                    break
+                if seat := self._glance(nics, option, reach, stock):
                     chosen = option
                     yield seat
                     break
-                if option.ports == everywhere:
-                    return
-        if nics:
-            yield from self._plug(nics, chosen, everywhere, reach, stock)
+        yield from self._plug(nics, chosen, everywhere, reach, stock, any_will_do=True)
+
+    def _glance(
+        self, nics: Sequence[Traffic], option: Option, reach: int, stock: Stock
+    ) -> Seat | None:
+        """A seat on the option's own NICs, if one is easily found."""
+        budget, allowed = self.budget, PREFERENCE_STEPS + 2 * len(nics)
+        self.budget = Budget(allowed)
+        try:
+            return next(self._plug(nics, option, option.ports, reach, stock), None)
+        except OutOfBudget:
+            return None
+        finally:
+            spent, self.budget = allowed - self.budget.steps, budget
+            budget.spend(spent)
 
     def _plug(
         self,
         nics: Sequence[Traffic],
         option: Option,
-        ports: Sequence[int],
+        ports: tuple[int, ...],
         peers: int,
         stock: Stock,
+        *,
+        any_will_do: bool = False,
     ) -> Iterator[Seat]:
         """Each way to find a NIC for every interface, the largest interface first."""
         gpus = stock.gpus & ~option.gpus
@@ -164,21 +190,30 @@ class Devices:
             for port, rooms, slots in self._carriers(nics[0], ports, peers, *stock[1:]):
                 yield Seat(option, (port,), Stock(gpus, rooms, slots))
             return
+        tree = tree_of(self._shape.wiring, ports, CARD_ONLY if peers > 0 else peers)
+        if overflows(nics, tree, *stock[1:]):
+            self.budget.spend()
+            return
+        alike = ports if any_will_do else ()
         order = sorted(range(len(nics)), key=lambda number: -max(nics[number].rx, nics[number].tx))
         chosen = [0] * len(nics)
         visited = set()
+        stuck = False  # bounds are worth their cost once the plain choice has failed
         stack = [self._carriers(nics[order[0]], ports, peers, *stock[1:])]
         while stack:
             found = next(stack[-1], None)
             if found is None:
                 stack.pop()
-            elif found[1:] not in visited:
-                visited.add(found[1:])
+                stuck = True
+            elif (state := self._form(alike, *found[1:])) not in visited:
+                visited.add(state)
                 chosen[order[len(stack) - 1]] = found[0]
                 if len(stack) == len(nics):
                     yield Seat(option, tuple(chosen), Stock(gpus, *found[1:]))
-                else:
-                    stack.append(self._carriers(nics[order[len(stack)]], ports, peers, *found[1:]))
+                    continue
+                rest = [nics[number] for number in order[len(stack) :]]
+                if not (stuck and overflows(rest, tree, *found[1:])):
+                    stack.append(self._carriers(rest[0], ports, peers, *found[1:]))
 
     def _carriers(
         self,

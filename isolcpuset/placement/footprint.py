@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from isolcpuset.placement.allocation import Allocation, GpuGrant, GroupGrant, NicGrant
 from isolcpuset.placement.quantity import format_bytes
@@ -78,6 +79,9 @@ def _slot(shape: Shape, nic: NicGrant, strays: list[str]) -> tuple[int, int] | N
 
 def _pages(shape: Shape, group: GroupGrant, strays: list[str]) -> list[tuple[int, int]]:
     pools = {(pool.numa, pool.size): position for position, pool in enumerate(shape.pools)}
+    if not (group.numa or group.hugepages_by_numa):  # then beside its CPUs, or else anywhere
+        homes = [node for node in shape.numa if shape.cpus_in.get((node,), 0) & group.cpus.bits]
+        group = replace(group, numa=tuple(homes or {pool.numa for pool in shape.pools}))
     pages = []
     for (numa, size), amount in group.pages().items():
         if (numa, size) in pools:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from isolcpuset.placement import reasons
-from isolcpuset.placement.allocation import Allocation, GpuGrant
+from isolcpuset.placement.allocation import VERSION, Allocation, GpuGrant
 from isolcpuset.placement.budget import Budget, OutOfBudget
 from isolcpuset.placement.grants import allocation_of
 from isolcpuset.placement.partitions import Partitions, compact_first
@@ -40,6 +40,8 @@ def solve(
     """None if it does not fit, which is cheaper to find than why. A Misfit ran out of steps."""
     if not vacancy.shape.has_cpu_model(request.cpu_model):
         return None
+    if request.is_empty:
+        return Allocation(version=VERSION, groups=())
     usable = vacancy.shape.gpus_of_model(request.gpu_model)
     offers = [usable]
     if partitions and (count := request.gpus):

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache, reduce
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from typing import NamedTuple
 
 from isolcpuset.placement.places import Place, common, members, within
@@ -76,7 +76,9 @@ class Mesh:
             classes = [[g for g in twins if free >> g & 1] for twins in self._twins]
             classes = [twins for twins in classes if twins and within(self._gpus[twins[0]], top)]
             sets = list(islice(_subsets(classes, gpus), MAX_SETS))
-            complete &= len(sets) < MAX_SETS or not one_switch
+            if len(sets) == MAX_SETS:
+                complete &= not one_switch
+                sets = list({*sets[:_MAX_OPTIONAL], *self._grown([*chain(*classes)], gpus)})
             for mask in sets:
                 positions, place, nvlink, spread, inner = self._judge(mask)
                 left = (
@@ -88,6 +90,23 @@ class Mesh:
                     options.append(Option(nvlink, hops, spread, left, positions, mask, ports))
         options.sort()
         return Options(options if one_switch else options[:_MAX_OPTIONAL], complete)
+
+    def _grown(self, spare: Sequence[int], count: int) -> Iterator[int]:
+        """Where sets are too many to list: one from each GPU, by adding the best next one."""
+        for seed in spare:
+            bonds = {g: (self._links[seed][g],) * 2 + (self._near[seed][g],) for g in spare}
+            del bonds[seed]
+            mask = 1 << seed
+            for _ in range(count - 1):
+                best = max(bonds, key=bonds.__getitem__)
+                del bonds[best]
+                mask |= 1 << best
+                links, near = self._links[best], self._near[best]
+                bonds = {
+                    g: (min(weakest, links[g]), total + links[g], closeness + near[g])
+                    for g, (weakest, total, closeness) in bonds.items()
+                }
+            yield mask
 
     def _judged(
         self, mask: int

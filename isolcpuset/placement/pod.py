@@ -8,7 +8,7 @@ from isolcpuset.placement.request import Request
 from isolcpuset.placement.selectors import NodeSelectorTerm, PodAffinityTerm, Taint, Toleration
 
 
-class Pod(Struct, frozen=True, kw_only=True):
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
     uid: str
     name: str
     namespace: str = "default"

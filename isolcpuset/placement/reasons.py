@@ -66,6 +66,10 @@ def _misalignment(search: Search, group: Group, gpu_model: str | None) -> str:
     details = [f"NUMA {numa} lacks {what}" for numa, what in lacks.items()]
     if len(details) > _MAX_NUMA_NAMED:
         details[_MAX_NUMA_NAMED:] = ["..."]
+    shape = search.vacancy.shape
+    places = [gpu.place for gpu in shape.gpus if group.gpus]
+    if not all(places + [port.place for port in shape.ports if group.nics]):
+        details.append("devices of unknown locality need align: none")
     detail = "; ".join(details) or "locality is unknown"
     return f"node(s) had no NUMA node for group {group.name} ({detail})"
 
@@ -90,7 +94,13 @@ def _lacks(search: Search, claims: Sequence[Claim], gpu_model: str | None) -> It
 
 
 def _nic_lack(search: Search, needs: Sequence[Need]) -> Iterator[str]:
-    seat_all = search.devices.seat_all
+    devices = search.devices
+
+    def seat_all(needs: Sequence[Need]) -> object:
+        if len(needs) == 1:
+            return devices.best_seat(needs[0], devices.stock)
+        return devices.seat_all(needs)
+
     if seat_all(needs):
         return
     if seat_all([need._replace(reach=PORT_ONLY) for need in needs]):

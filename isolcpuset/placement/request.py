@@ -30,14 +30,14 @@ class Align(Enum):
     NONE = "none"
 
 
-class Traffic(Struct, frozen=True):
+class Traffic(Struct, frozen=True, gc=False):
     """One interface's bandwidth, in bits per second."""
 
     rx: int = 0
     tx: int = 0
 
 
-class Group(Struct, frozen=True, cache_hash=True):
+class Group(Struct, frozen=True, gc=False, cache_hash=True):
     name: str
     cpus: int = 0
     smt: bool = False
@@ -66,12 +66,12 @@ class Group(Struct, frozen=True, cache_hash=True):
         return replace(self, name="")
 
 
-class Helpers(Struct, frozen=True):
+class Helpers(Struct, frozen=True, gc=False):
     cpus: int = 0
     smt: bool = False
 
 
-class Request(Struct, frozen=True, cache_hash=True):
+class Request(Struct, frozen=True, gc=False, cache_hash=True):
     groups: tuple[Group, ...] = ()
     helpers: Helpers = Helpers()
     gpu_model: str | None = None

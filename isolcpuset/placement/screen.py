@@ -17,6 +17,7 @@ from isolcpuset.placement.table import Mask, Table
 MAX_JOINT = 4  # groups; their subsets are each compared with every NUMA node
 _EACH_FOR_ITSELF = 32  # so few nodes are each asked for their cause
 _NOWHERE = -1  # as a column, with an amount that no cell has: a page size that no node knows
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # its powers hash a node's facts
 _Amounts = dict[int, Any]  # by column: a number, or one for each node
 
 
@@ -29,44 +30,32 @@ class Screen:
 
     def apply(self, sieve: Sieve) -> None:
         table, request = self._table, self._request
-        parts = request.parts()
-        self._keep(sieve, _compare(table.totals[:1], self._sums(parts) | _peaks(parts)))
-        if 0 < request.gpus <= table.grid.gpus:
-            tables = table.column("partitions", lambda node: node.partition_table)
-            sieve.keep(
-                table.partition_holes[request.gpus] < t.MOST, partial(self._causes, [tables.codes])
-            )
         aligned = [group for group in request.groups if group.align is not Align.NONE]
+        loose = [group for group in request.parts() if group.align is Align.NONE]
+        if loose or len(aligned) > 1:
+            amounts = self._sums(request.parts()) | _peaks(loose)
+            sieve.keep(_all(_compare(table.totals[:1], amounts))[0], partial(self._causes, None))
+        if 0 < request.gpus <= table.grid.gpus:
+            sieve.keep(table.partition_holes[request.gpus] < t.MOST, partial(self._causes, None))
         for group in dict.fromkeys(group.wants() for group in aligned):
             sums = self._sums([group])
-            lacks = _compare(self._numa, sums | _peaks([group]))
-            self.homes[group] = self._keep(sieve, lacks, by_numa=True)
+            self.homes[group] = _all(_compare(self._numa, sums | _peaks([group])))
+            fits = _any(self.homes[group])
             if group.needs_switch:
-                enough = _compare(self._switches, sums | _peaks([group], in_switch=True))
-                sieve.keep(_any(_all(enough)), partial(self._causes, []))
+                amounts = sums | _peaks([group], in_switch=True)
+                fits &= _any(_all(_compare(self._switches, amounts)))
+            sieve.keep(fits, partial(self._causes, group))
         if len(aligned) > 1 and sieve.kept.any():
             aligned.sort(key=lambda group: (-group.gpus, -group.cpus))
             sieve.keep(self._together(aligned[:MAX_JOINT]), reasons.NOT_TOGETHER)
 
-    def _keep(self, sieve: Sieve, enough: list[Mask], *, by_numa: bool = False) -> Mask:
-        def causes(dropped: Mask) -> Counter[str]:
-            facts: list[NDArray[Any]] = [cell for each in enough for cell in each]
-            if by_numa:
-                facts.append(self._table.column("numa", lambda n: n.shape and n.shape.numa).codes)
-            return self._causes(facts, dropped)
-
-        homes = _all(enough)
-        sieve.keep(_any(homes), causes)
-        return homes
-
-    def _causes(self, facts: Sequence[NDArray[Any]], dropped: Mask) -> Counter[str]:
-        """Nodes that agree in every fact lack the same, so one of them speaks for the rest."""
+    def _causes(self, group: Group | None, dropped: Mask) -> Counter[str]:
+        """Nodes that agree in every comparison lack the same, so one speaks for the rest."""
         rows = np.flatnonzero(dropped)
-        kinds = np.zeros(len(rows), dtype=np.uint64)
-        for fact in facts:
-            kinds = kinds * np.uint64(0x9E3779B97F4A7C15) + fact[rows].astype(np.uint64)
-        if len(rows) <= _EACH_FOR_ITSELF:
-            kinds = rows.astype(np.uint64)
+        kinds: NDArray[Any] = rows
+        if len(rows) > _EACH_FOR_ITSELF:
+            facts = np.array([fact[rows] for fact in self._facts(group)], dtype=np.uint64)
+            kinds = np.cumprod(np.full(len(facts), _MIX)) @ facts
         causes: Counter[str] = Counter()
         _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
         for row, count in zip(rows[firsts].tolist(), counts.tolist(), strict=True):
@@ -74,6 +63,19 @@ class Screen:
             for cause in reasons.diagnose(self._request, books.vacancy(), books.partitions):
                 causes[cause] += count
         return causes
+
+    def _facts(self, group: Group | None) -> list[NDArray[Any]]:
+        """What `reasons.diagnose` goes by. For a node with a plain shortage, that is all."""
+        table, parts = self._table, self._request.parts()
+        amounts = self._sums(parts) | _peaks(parts) | _port_peaks(parts)
+        facts: list[NDArray[Any]] = [each[0] for each in _compare(table.totals[:1], amounts)]
+        details = [table.column("partitions", lambda node: node.partition_table).codes]
+        if group:
+            amounts = self._sums([group]) | _peaks([group]) | _port_peaks([group])
+            details = [cell for each in _compare(self._numa, amounts) for cell in each]
+            details.append(table.column("numa", lambda n: n.shape and n.shape.numa).codes)
+        ample = _all(facts)
+        return facts + [detail * ample for detail in details]
 
     def _together(self, groups: Sequence[Group]) -> Mask:
         """Whether the groups can be dealt out to the NUMA nodes. A subset of them is a bit mask."""
@@ -145,17 +147,20 @@ class Screen:
 
 def _peaks(groups: Sequence[Group], *, in_switch: bool = False) -> _Amounts:
     """The most that one interface asks. A peer's traffic may never reach the host's links."""
-    flows = [nic for group in groups for nic in group.nics]
     routed = [nic for group in groups if in_switch or not group.is_peer for nic in group.nics]
-    peaks: _Amounts = {}
-    if flows and not in_switch:
-        peaks[t.PORT_RX] = t.in_units(max([flow.rx for flow in flows]))
-        peaks[t.PORT_TX] = t.in_units(max([flow.tx for flow in flows]))
+    peaks = {} if in_switch else _port_peaks([group for group in groups if group.is_peer])
     if routed:
         peaks[t.RX] = t.in_units(max([flow.rx for flow in routed]))
         peaks[t.TX] = t.in_units(max([flow.tx for flow in routed]))
         peaks[t.BOTH] = t.in_units(max([flow.rx + flow.tx for flow in routed]))
     return peaks
+
+
+def _port_peaks(groups: Sequence[Group]) -> _Amounts:
+    if not (flows := [nic for group in groups for nic in group.nics]):
+        return {}
+    rx, tx = max([flow.rx for flow in flows]), max([flow.tx for flow in flows])
+    return {t.PORT_RX: t.in_units(rx), t.PORT_TX: t.in_units(tx)}
 
 
 def _compare(cells: NDArray[np.int16], amounts: _Amounts) -> list[Mask]:

@@ -30,6 +30,12 @@ class Plan(NamedTuple):
     seats: dict[int, Seat]  # of the groups with devices
 
 
+class _Turn(NamedTuple):
+    group: int
+    places: list[Place]
+    twin: int | None  # the last group before it that differs only in name
+
+
 class Search:
     def __init__(self, request: Request, vacancy: Vacancy, budget: Budget) -> None:
         self.groups = request.parts()
@@ -39,6 +45,10 @@ class Search:
         self.devices = Devices(vacancy, budget)
         self._paged = any(group.hugepages for group in self.groups)
         self._refuted: set[tuple[Need, ...]] = set()
+        self._turns: list[_Turn] = []
+        self._best: Plan | None = None
+        self._best_skew = -1
+        self._aligned = self._ceiling = sum([g.align is not Align.NONE for g in self.groups])
         shape = vacancy.shape
 
         def lowest_cpu(place: Place) -> tuple[bool, int]:
@@ -85,49 +95,45 @@ class Search:
 
     def _best_plan(self) -> Plan | None:
         """Of the plans that fit, the one that crowds its groups onto the fewest NUMA nodes."""
-        groups = self.groups
-        order = sorted(range(len(groups)), key=lambda index: _turn(groups[index]))
-        aligned = sum(group.align is not Align.NONE for group in groups)
-        wants = [group.wants() for group in groups]
-        places = {each: self.places(each) for each in dict.fromkeys(wants)}
-        if not all(places.values()):
-            return None
-        best: Plan | None = None
-        best_skew, ceiling = -1, aligned
-
-        def extend(step: int, claims: list[Claim], seats: dict[int, Seat], stock: Stock) -> None:
-            nonlocal best, best_skew, ceiling
-            if step == len(order):
-                found = self._supply(claims)
-                assert found
-                if best is None:
-                    self.budget.steps = POLISH_STEPS
-                best, best_skew = Plan(claims, *found, seats), self._skew(claims)
-                ceiling = self._most_skew(aligned) if best_skew < ceiling else ceiling
-                return
-            index = order[step]
-            options = places[wants[index]]
-            # Swapping two groups that differ only in name changes nothing.
-            twins = [claims[other].place for other in order[:step] if wants[other] == wants[index]]
-            for place in options[options.index(twins[-1]) if twins else 0 :]:
-                # Groups not yet placed claim the whole machine, which prunes but never wrongly.
-                moved = _moved(claims, index, place)
-                if (
-                    best
-                    and min(self._skew(moved) + max(aligned - step - 1, 0), ceiling) <= best_skew
-                ):
-                    continue
-                if (len(groups) == 1 or self._supply(moved)) and (
-                    seated := self._seat(moved, seats, stock, index)
-                ):
-                    extend(step + 1, moved, *seated)
-
+        homes: dict[Group, list[Place]] = {}
+        latest: dict[Group, int] = {}
+        for index, group in sorted(enumerate(self.groups), key=_turn):
+            wants = group.wants()
+            if wants not in homes:
+                homes[wants] = self.places(wants)
+            if not homes[wants]:
+                return None
+            self._turns.append(_Turn(index, homes[wants], latest.get(wants)))
+            latest[wants] = index
         try:
-            extend(0, [Claim(group, ()) for group in groups], {}, self.devices.stock)
+            self._extend(0, [Claim(group, ()) for group in self.groups], {}, self.devices.stock)
         except OutOfBudget:
-            if best is None:
+            if self._best is None:
                 raise
-        return best
+        return self._best
+
+    def _extend(self, step: int, claims: list[Claim], seats: dict[int, Seat], stock: Stock) -> None:
+        index, places, twin = self._turns[step]
+        still_to_come = max(self._aligned - step - 1, 0)
+        # Swapping two groups that differ only in name changes nothing.
+        for place in places[0 if twin is None else places.index(claims[twin].place) :]:
+            if self._best_skew >= self._ceiling:
+                return
+            # Groups not yet placed claim the whole machine, which prunes but never wrongly.
+            moved = _moved(claims, index, place)
+            if self._best and self._skew(moved) + still_to_come <= self._best_skew:
+                continue
+            supplies = self._supply(moved)
+            if not supplies or not (seated := self._seat(moved, seats, stock, index)):
+                continue
+            if step + 1 < len(self._turns):
+                self._extend(step + 1, moved, *seated)
+                continue
+            if self._best is None:
+                self.budget.steps = POLISH_STEPS
+            self._best, self._best_skew = Plan(moved, *supplies, seated[0]), self._skew(moved)
+            if self._best_skew < self._ceiling:
+                self._ceiling = self._most_skew()
 
     def _seat(
         self, claims: Sequence[Claim], seats: dict[int, Seat], stock: Stock, index: int
@@ -150,7 +156,7 @@ class Search:
         loads = list(map([claim.place for claim in claims].count, self.numa)) or [0]
         return max(loads) - min(loads)
 
-    def _most_skew(self, aligned: int) -> int:
+    def _most_skew(self) -> int:
         """A bound, from how many of the smallest groups the roomiest NUMA node has GPUs for."""
         if len(self.numa) < 2:
             return 0
@@ -158,7 +164,7 @@ class Search:
         room = max((self.vacancy.gpu_mask & gpus_in.get(n, 0)).bit_count() for n in self.numa)
         sizes = sorted(group.gpus for group in self.groups if group.align is not Align.NONE)
         most = sum(total <= room for total in accumulate(sizes))
-        return most - max(aligned - most * (len(self.numa) - 1), 0)
+        return most - max(self._aligned - most * (len(self.numa) - 1), 0)
 
     def _drawn_in(self, plan: Plan, index: int) -> Plan:
         """An unaligned group is still kept to one NUMA node, if that costs no group an NVLink."""
@@ -178,8 +184,9 @@ class Search:
         return plan
 
 
-def _turn(group: Group) -> tuple[bool, bool, int]:
+def _turn(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
     """The choosiest first."""
+    group = numbered[1]
     return group.align is Align.NONE, not group.needs_switch, -group.gpus
 
 

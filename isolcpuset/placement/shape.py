@@ -123,8 +123,8 @@ class Shape:
             (sorted(map(position.__getitem__, n.gpus)), n.links) for n in self.topology.nvlinks
         )
         return Mesh(
-            [gpu.place for gpu in self.gpus],
-            [port.place for port in self.ports],
+            [gpu.place or self._adrift(gpu.address) for gpu in self.gpus],
+            [port.place or self._adrift(port.address) for port in self.ports],
             {(low, high): links for (low, high), links in pairs},
             self.wiring.gpu_kin,
         )
@@ -150,6 +150,11 @@ class Shape:
         if len(self._known) == 1:
             return self._known
         return (numa,) if numa is not None and numa in self._known else ()
+
+    def _adrift(self, address: str) -> Place:
+        """Devices of unknown locality lie in no NUMA node, yet may be near one another."""
+        switches = self._pci[address].bridges[1:-1:2] if address in self._pci else ()
+        return ("unknown", *switches) if switches else ()
 
     def _place(self, address: str | None) -> Place:
         device = self._pci.get(address or "")

@@ -22,7 +22,7 @@ class Link(NamedTuple):
     down: int
 
 
-class Vacancy(Struct, frozen=True, cache_hash=True):
+class Vacancy(Struct, frozen=True, cache_hash=True, gc=False):
     """Names no node and no UUID, so nodes of equal shape and state are equal here."""
 
     shape: Shape

@@ -35,7 +35,7 @@ class Wiring:
         self.gpu_kin = [self._kin(route) for route in self._gpus]
 
     def lanes(self, port: int, peers: int) -> tuple[int, ...]:
-        """What a NIC's received traffic crosses on its way to a mask of GPUs."""
+        """What a NIC's received traffic crosses on its way to a mask of GPUs, from the NIC on."""
         lanes = self._lanes.get((port, peers))
         if lanes is None:
             lanes = self._lanes[port, peers] = (2 * port, *self._cross(self._ports[port], peers))
@@ -50,8 +50,8 @@ class Wiring:
                 turn = 0
             climbed.update(nic.links[turn:])
             descended.update(gpu.links[turn:])
-        lanes = [self._up[link] for link in climbed if link in self._up]
-        return sorted(lanes + [self._up[link] + 1 for link in descended if link in self._up])
+        lanes = [self._up[link] for link in nic.links[::-1] if link in climbed & self._up.keys()]
+        return lanes + sorted(self._up[link] + 1 for link in descended if link in self._up)
 
     def _trace(self, address: str) -> _Route:
         bridges = (self._pci.get(address) or PciDevice(address)).bridges
