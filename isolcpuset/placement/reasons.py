@@ -97,9 +97,13 @@ def _nic_lack(search: Search, needs: Sequence[Need]) -> Iterator[str]:
     devices = search.devices
 
     def seat_all(needs: Sequence[Need]) -> object:
-        if len(needs) == 1:
-            return devices.best_seat(needs[0], devices.stock)
-        return devices.seat_all(needs)
+        """One at a time usually works, and is quicker."""
+        stock = devices.stock
+        for need in needs:
+            if not (seat := devices.best_seat(need, stock)):
+                return len(needs) > 1 and devices.seat_all(needs)
+            stock = seat.left
+        return True
 
     if seat_all(needs):
         return
