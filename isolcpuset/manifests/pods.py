@@ -79,6 +79,7 @@ class PodSpec(Manifest, frozen=True):
     scheduler_name: str = "default-scheduler"
     priority: int | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources = Resources()
@@ -102,6 +103,7 @@ class PodCondition(Manifest, frozen=True):
 
 class PodStatus(Manifest, frozen=True):
     phase: str = ""
+    nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
 
 
@@ -155,6 +157,8 @@ def to_pod(manifest: PodManifest) -> Pod:
         node=spec.node_name or None,
         allocation=allocation,
         holds_unknown=holds_unknown,
+        may_preempt=spec.preemption_policy != "Never",
+        terminating=meta.deletion_timestamp is not None,
         finished=manifest.finished,
         problem="; ".join(problems) or None,
     )

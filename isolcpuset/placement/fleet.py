@@ -99,8 +99,8 @@ class Fleet:
             self._table.node_changed(name)
             self._changed(name)
 
-    def choose(self, pod: Pod) -> Placement | Refusal:
-        """Decide, and book nothing."""
+    def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Refusal:
+        """Decide, and book nothing. Most of a refusal's cost is in explaining it."""
         self._table.refresh()
         if pod.problem:
             return self._refusal(pod.problem)
@@ -110,7 +110,8 @@ class Fleet:
         outcome = self.trial(pod).best(self._ranker)
         if isinstance(outcome, tuple):
             return Placement(*outcome)
-        return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in outcome.items())))
+        causes = outcome.causes() if explain else {}
+        return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in causes.items())))
 
     def trial(self, pod: Pod) -> Trial:
         table = self._table

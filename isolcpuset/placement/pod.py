@@ -24,6 +24,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     node: str | None = None
     allocation: Allocation | None = None
     holds_unknown: bool = False  # ours and bound, with an allocation that cannot be read
+    may_preempt: bool = True
+    terminating: bool = False
     finished: bool = False  # Succeeded or Failed; a Terminating pod still holds its hardware
     problem: str | None = None  # why no node can take it or, once bound, what could not be read
 

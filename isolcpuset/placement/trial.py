@@ -53,8 +53,8 @@ class Trial:
         ]
         return Misfit(tuple(shortages)) if shortages else self._match(row, without)
 
-    def best(self, ranker: Ranker) -> tuple[str, Allocation] | Counter[str]:
-        """A node and its hardware, or else how many nodes were refused for each cause."""
+    def best(self, ranker: Ranker) -> tuple[str, Allocation] | Sieve:
+        """A node and its hardware, or else the empty sieve, which knows why."""
         table, pod = self._table, self._pod
         sieve, screen = self._admitted.copy(), Screen(table, pod.request)
         if not pod.request.is_empty and table.unreadable.any():
@@ -67,11 +67,11 @@ class Trial:
         if not pod.request.is_empty:
             screen.apply(sieve)
         if not sieve.kept.any():
-            return sieve.causes()
+            return sieve
         scores = np.where(
             sieve.kept, ranker.scores(table, pod, screen, self._admitted.kept), np.inf
         )
-        return self._reserved(scores) or self._search(sieve, scores) or sieve.causes()
+        return self._reserved(scores) or self._search(sieve, scores) or sieve
 
     def _reserved(self, scores: Scores) -> tuple[str, Allocation] | None:
         """An owner uses what is held for it before it takes from everyone."""
