@@ -1,0 +1,67 @@
+"""The `binder` section of the configuration: how the process runs, not where pods go."""
+
+import re
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from isolcpuset.placement.fields import Field
+
+LOG_FORMATS = ("text", "json")
+LOG_LEVELS = ("info", "debug", "warning", "error")
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-\w.]*)):([0-9]{1,5})", re.ASCII)
+
+
+class Address(NamedTuple):
+    host: str  # empty for every interface
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+class BinderSettings(Struct, frozen=True, kw_only=True):
+    preemption: bool = True
+    listen: Address | None = None
+    log_format: str = LOG_FORMATS[0]
+    log_level: str = LOG_LEVELS[0]
+    lease_name: str = "isolcpuset-binder"
+    lease_namespace: str | None = None
+    lease_seconds: int = 15
+
+
+def binder_settings(section: Field) -> BinderSettings:
+    default = BinderSettings()
+    fields = section.record("preemption", "listen", "logFormat", "logLevel", "lease")
+    lease = fields["lease"].record("name", "namespace", "seconds")
+    seconds = lease["seconds"].number(default.lease_seconds, least=2, most=3600)
+    if seconds % 1:
+        raise lease["seconds"].expected("whole seconds", hint="a Lease holds no fractions")
+    return BinderSettings(
+        preemption=fields["preemption"].value is None or fields["preemption"].flag(),
+        listen=address(fields["listen"]),
+        log_format=fields["logFormat"].choice(LOG_FORMATS),
+        log_level=fields["logLevel"].choice(LOG_LEVELS),
+        lease_name=_name(lease["name"], rf"{_LABEL}(\.{_LABEL})*", 253) or default.lease_name,
+        lease_namespace=_name(lease["namespace"], _LABEL, 63),
+        lease_seconds=int(seconds),
+    )
+
+
+def address(field: Field) -> Address | None:
+    if (text := field.text()) is None:
+        return None
+    match = _ADDRESS.fullmatch(text)
+    if not match or int(match[3]) > 65535:
+        raise field.expected("HOST:PORT", hint="write 127.0.0.1:9090, [::1]:9090, or :9090 for all")
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def _name(field: Field, pattern: str, limit: int) -> str | None:
+    text = field.text()
+    if text is not None and not (len(text) <= limit and re.fullmatch(pattern, text)):
+        raise field.expected(
+            "a Kubernetes name", hint=f"use up to {limit} lower-case letters, digits and dashes"
+        )
+    return text
