@@ -10,28 +10,18 @@ from typing import TYPE_CHECKING
 
 import click
 
+from isolcpuset.cli.sources import read_source, source_options
 from isolcpuset.command import json_option, printable
 from isolcpuset.errors import InputError
 
 if TYPE_CHECKING:
-    from isolcpuset.manifests.files import Objects
     from isolcpuset.manifests.pods import PodManifest
-
-_FILE = click.Path(path_type=Path)
 
 
 @click.command("explain")
 @click.argument("pod")
 @click.option("-n", "--namespace", metavar="NAME", help="The pod's namespace.")
-@click.option(
-    "--kubeconfig",
-    type=_FILE,
-    metavar="FILE",
-    help="Default: $KUBECONFIG, else the pod's service account, else ~/.kube/config.",
-)
-@click.option("--nodes", metavar="FILE", help="Read nodes from a file; - is standard input.")
-@click.option("--pods", metavar="FILE", help="Read pods from a file, which may be the same.")
-@click.option("--config", type=_FILE, metavar="FILE", help="The binder's settings.")
+@source_options
 @json_option
 def command(
     *,
@@ -60,9 +50,7 @@ def command(
 
     namespace, name = _split(pod, namespace)
     settings = load_config(config).placement
-    objects = _read(kubeconfig, nodes, pods)
-    for kind, count in objects.others.items():
-        click.echo(printable(f"warning: skipped {count} of kind {kind}"), err=True)
+    objects = read_source(kubeconfig, nodes, pods)
     facts = explain(_find(objects.pods, namespace, name), objects, settings)
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, report(facts))))
 
@@ -74,28 +62,6 @@ def _split(pod: str, namespace: str | None) -> tuple[str | None, str]:
     if prefix and namespace not in (None, *prefix):
         raise InputError(f"{pod!r} is not in the namespace {namespace!r}", hint="leave out -n")
     return prefix[0] if prefix else namespace, name
-
-
-def _read(kubeconfig: Path | None, nodes: str | None, pods: str | None) -> Objects:
-    from isolcpuset.manifests.files import Objects, read_objects
-
-    if nodes is None and pods is None:
-        import asyncio
-
-        from isolcpuset.kube.snapshot import read_cluster
-
-        return asyncio.run(read_cluster(kubeconfig))
-    if kubeconfig:
-        raise InputError("--kubeconfig does not go with files", hint="read a cluster, or files")
-    if nodes is None or pods is None:
-        raise InputError("--nodes and --pods go together", hint="give both, or read a cluster")
-    node_file = read_objects(nodes)
-    if not node_file.nodes:
-        raise InputError(f"{nodes} holds no Node", hint="make it with `kubectl get nodes -o yaml`")
-    if pods == nodes:
-        return node_file
-    pod_file = read_objects(pods)
-    return Objects(node_file.nodes, pod_file.pods, node_file.others + pod_file.others)
 
 
 def _find(pods: Sequence[PodManifest], namespace: str | None, name: str) -> PodManifest:

@@ -27,7 +27,7 @@ def explain(manifest: PodManifest, objects: Objects, settings: Settings) -> Fact
     facts: Facts = {"pod": pod.key, "state": "finished", "notes": list(_notes(manifest))}
     if pod.finished:
         return facts | {"node": pod.node}
-    fleet = _fleet(objects, settings)
+    fleet = fleet_of(objects, settings)
     if not pod.node:
         return facts | {"state": "waiting"} | _prospects(fleet, pod)
     node = fleet.node(pod.node)
@@ -42,7 +42,7 @@ def _pod(manifest: PodManifest) -> Pod:
     return replace(pod, uid=pod.key)
 
 
-def _fleet(objects: Objects, settings: Settings) -> Fleet:
+def fleet_of(objects: Objects, settings: Settings) -> Fleet:
     # A snapshot does not tell when a node last changed, so none counts as resting.
     fleet = Fleet(replace(settings, gpu_quiet_seconds=0))
     for node in objects.nodes:

@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import click
@@ -11,13 +11,12 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.progress import Progress
 
-from isolcpuset.cli.simulate_report import escaped, print_comparison, print_placements
+from isolcpuset.cli.simulate_report import print_comparison, print_placements
+from isolcpuset.cli.sources import read_files, warn
 from isolcpuset.command import json_option
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
-from isolcpuset.manifests.files import Objects, read_dump, resolve
-from isolcpuset.manifests.nodes import NodeManifest
-from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.files import Objects
 from isolcpuset.placement.settings import Ranking, Settings
 from isolcpuset.simulator.example import example
 from isolcpuset.simulator.page import render
@@ -77,8 +76,8 @@ def command(
         _check_page(html, trace=trace, inputs=filter(None, (nodes, *pods, config)))
     built_in = nodes is None and not pods
     objects = example() if built_in else _read(nodes, pods)
-    _warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
-    _warn(
+    warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
+    warn(
         f"no PriorityClass {name}, so its pods have priority 0" for name in objects.unknown_classes
     )
     console = Console(markup=False, emoji=False, highlight=False)
@@ -90,7 +89,7 @@ def command(
             print_comparison(console, outcomes)
         return
     simulation = simulate(objects.nodes, objects.pods, variants[0], advise=True)
-    _warn(simulation.warnings())
+    warn(simulation.warnings())
     if html is not None:
         _write_page(html, simulation)
     if as_json:
@@ -111,27 +110,15 @@ def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
         raise InputError(
             "--nodes and --pods go together", hint="give both, or neither for the built-in example"
         )
-    read = cache(read_dump)  # a file may be named twice, and a pipe can be read only once
-    fleet = read(nodes)
-    if not fleet.every(NodeManifest):
-        raise InputError(f"{nodes} holds no Node", hint="make it with `kubectl get nodes -o yaml`")
-    objects = resolve(map(read, dict.fromkeys(pods)))
-    if nodes not in pods:
-        if objects.nodes and not (objects.pods or objects.templates):
-            raise InputError(f"{pods[0]} holds nodes and no Pod", hint="give --pods a file of pods")
-        if fleet.every(PodManifest):
-            _warn([f"the pods in {nodes} are left out; to count them, add --pods {nodes}"])
-        objects.others += fleet.others
-    objects.nodes = fleet.every(NodeManifest)
-    return objects
+    return read_files(nodes, pods)
 
 
 def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
     arrivals = read_trace(path, [*objects.templates, *objects.pods])
     start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
-    _warn(start.warnings())
+    warn(start.warnings())
     problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
-    _warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
+    warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
     nodes, running = start.fleet.nodes(), start.fleet.pods()
     with Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
@@ -158,8 +145,3 @@ def _write_page(path: str, simulation: Simulation) -> None:
         Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error
-
-
-def _warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        click.echo(f"warning: {escaped(warning)}", err=True)

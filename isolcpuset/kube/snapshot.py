@@ -1,13 +1,22 @@
-"""A cluster's nodes and pods, read once."""
+"""A cluster's nodes, pods, namespaces, claims and volumes, read once."""
 
 from collections import Counter
+from http import HTTPStatus
 from pathlib import Path
 
 from isolcpuset.kube.client import Client
+from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.watch import Watch
-from isolcpuset.manifests.files import Objects
+from isolcpuset.manifests.files import Objects, Surrounding
 from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
+
+_SURROUNDINGS: dict[str, type[Surrounding]] = {
+    "Namespace": NamespaceManifest,
+    "PersistentVolumeClaim": ClaimManifest,
+    "PersistentVolume": VolumeManifest,
+}
 
 
 async def read_cluster(kubeconfig: Path | str | None) -> Objects:
@@ -15,6 +24,18 @@ async def read_cluster(kubeconfig: Path | str | None) -> Objects:
     async with Client(kubeconfig) as client:
         nodes = await Watch(client, "/api/v1/nodes", NodeManifest).list_all()
         pods = await Watch(client, "/api/v1/pods", PodManifest).list_all()
-    unreadable = {"Node (unreadable)": nodes.unreadable, "Pod (unreadable)": pods.unreadable}
-    others = Counter({kind: len(items) for kind, items in unreadable.items() if items})
-    return Objects(nodes.items, pods.items, others)
+        objects = Objects(nodes.items, pods.items)
+        unreadable = {"Node": len(nodes.unreadable), "Pod": len(pods.unreadable)}
+        for kind, manifest in _SURROUNDINGS.items():
+            resource = f"{kind.lower()}s"
+            try:
+                listed = await Watch(client, f"/api/v1/{resource}", manifest).list_all()
+            except ApiError as error:
+                if error.status != HTTPStatus.FORBIDDEN:
+                    raise
+                objects.unread.append(resource)  # most pods can be explained without
+            else:
+                objects.surroundings += listed.items
+                unreadable[kind] = len(listed.unreadable)
+    objects.others = +Counter({f"{kind} (unreadable)": n for kind, n in unreadable.items()})
+    return objects

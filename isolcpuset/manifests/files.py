@@ -13,14 +13,21 @@ from isolcpuset.errors import InputError
 from isolcpuset.manifests import workloads
 from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, Storage, VolumeManifest
 from isolcpuset.manifests.workloads import Owned, PriorityClass, Ref, Workload
+from isolcpuset.placement.fleet import Fleet
 from isolcpuset.reader import MAX_DEPTH, parse_documents, read_text
 
 _T = TypeVar("_T")
-_Known = NodeManifest | PodManifest | Workload | PriorityClass
+Surrounding = NamespaceManifest | ClaimManifest | VolumeManifest
+_Known = NodeManifest | PodManifest | Workload | PriorityClass | Surrounding
+_GLOBAL = NodeManifest, PriorityClass, NamespaceManifest, VolumeManifest
 _TYPES: dict[str, type[_Known]] = {
     "Node": NodeManifest,
     "Pod": PodManifest,
+    "Namespace": NamespaceManifest,
+    "PersistentVolumeClaim": ClaimManifest,
+    "PersistentVolume": VolumeManifest,
     "PriorityClass": PriorityClass,
     **dict.fromkeys(workloads.KINDS, Workload),
 }
@@ -34,6 +41,8 @@ class Objects:
     others: Counter[str] = field(default_factory=Counter)  # by kind
     templates: list[PodManifest] = field(default_factory=list)  # each workload's, under its name
     unknown_classes: list[str] = field(default_factory=list)  # their pods have priority 0
+    surroundings: list[Surrounding] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # resources that the user may not list
 
 
 @dataclass
@@ -46,6 +55,22 @@ class Dump:
 
     def every(self, kind: type[_T]) -> list[_T]:
         return [each for each in self.known.values() if isinstance(each, kind)]
+
+    def surroundings(self) -> list[Surrounding]:
+        return [each for each in self.known.values() if isinstance(each, Surrounding)]
+
+
+def furnish(fleet: Fleet, surroundings: Iterable[Surrounding]) -> Storage:
+    """Give the fleet its namespaces, and return the claims and volumes."""
+    storage = Storage()
+    for each in surroundings:
+        if isinstance(each, NamespaceManifest):
+            fleet.set_namespace(each.metadata.name, each.metadata.labels)
+        elif isinstance(each, ClaimManifest):
+            storage.set_claim(each)
+        else:
+            storage.set_volume(each)
+    return storage
 
 
 def read_objects(path: Path | str) -> Objects:
@@ -82,6 +107,7 @@ def resolve(dumps: Iterable[Dump]) -> Objects:
         whole.others,
         [workloads.with_priority(pod, values) for pod in templates],
         sorted(named - values.keys()),
+        whole.surroundings(),
     )
 
 
@@ -99,7 +125,7 @@ def _parse_dump(text: str) -> Dump:
         manifest: _Known = _convert(item, _TYPES[kind], place)
         if not (name := manifest.metadata.name):
             raise InputError(f"{place}: metadata.name is missing", hint="give it a name")
-        is_global = isinstance(manifest, NodeManifest | PriorityClass)
+        is_global = isinstance(manifest, _GLOBAL)
         key = kind, "" if is_global else manifest.metadata.namespace, name
         seen[key] += 1
         dump.known[key] = replace(manifest, kind=kind) if kind in workloads.KINDS else manifest

@@ -1,19 +1,21 @@
 """The fields of a Node that matter here, and what they mean for placement."""
 
+from sys import intern
+
 from msgspec import field
-from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
 from isolcpuset.placement.node import DEFAULT_GROUPS, Node
 from isolcpuset.placement.partitions import PARTITIONS_LABEL
 from isolcpuset.placement.selectors import Taint
-from isolcpuset.placement.shape import shape_of
+from isolcpuset.placement.shape import Shape, shape_of
 from isolcpuset.topology import labels
 
 # NHD's names, which its users' nodes already carry.
 GROUPS_LABEL = "NHD_GROUP"
 MAINTENANCE_LABEL = "sigproc.viasat.io/maintenance"
+_RECORDS = f"{labels.PREFIX}shape.", f"{labels.PREFIX}ids."  # most of a node's bytes
 
 
 class NodeSpec(Manifest, frozen=True):
@@ -41,26 +43,39 @@ class NodeManifest(Manifest, frozen=True):
 def to_node(manifest: NodeManifest) -> Node:
     """Never fails: what cannot be read becomes the node's `problem`, which refusals quote."""
     meta, status = manifest.metadata, manifest.status
-    node = Node(
-        name=meta.name,
-        labels=meta.labels,
+    allocatable: dict[str, int] = {}
+    uuids: dict[int, str] = {}
+    shape = problem = None
+    try:
+        listed = amounts(status.allocatable or status.capacity)
+        allocatable = {intern(name): amount for name, amount in listed.items()}
+    except InputError as error:
+        problem = f"unreadable allocatable resources ({error.message})"
+    if not problem and labels.is_labelled(meta.labels):
+        try:
+            shape, uuids = _hardware(meta.labels)
+        except InputError as error:
+            problem = f"unusable isolcpuset labels ({error.message})"
+    groups = meta.labels.get(GROUPS_LABEL)
+    return Node(
+        name=intern(meta.name),
+        shape=shape,
+        gpu_uuids=uuids,
+        problem=problem,
+        labels={intern(k): intern(v) for k, v in meta.labels.items() if not k.startswith(_RECORDS)},
         ready=any(c.type == "Ready" and str(c.status) == "True" for c in status.conditions),
         cordoned=manifest.spec.unschedulable,
         taints=manifest.spec.taints,
         maintenance=meta.labels.get(MAINTENANCE_LABEL, "not_scheduled").lower() != "not_scheduled",
-        groups=frozenset(meta.labels.get(GROUPS_LABEL, "").split(".")) - {""} or DEFAULT_GROUPS,
+        groups=frozenset(groups.split(".")) - {""} or DEFAULT_GROUPS if groups else DEFAULT_GROUPS,
         partition_table=meta.labels.get(PARTITIONS_LABEL) or None,
+        allocatable=allocatable,
     )
-    try:
-        node = replace(node, allocatable=amounts(status.allocatable or status.capacity))
-    except InputError as error:
-        return replace(node, problem=f"unreadable allocatable resources ({error.message})")
-    if not labels.is_labelled(meta.labels):
-        return node
-    try:
-        topology = labels.decode_shape(meta.labels)
-        gpus = labels.with_identities(topology, labels.decode_identities(meta.labels)).gpus
-        uuids = {gpu.index: gpu.uuid for gpu in gpus if gpu.uuid}
-        return replace(node, shape=shape_of(topology), gpu_uuids=uuids)
-    except InputError as error:
-        return replace(node, problem=f"unusable isolcpuset labels ({error.message})")
+
+
+def _hardware(sealed: dict[str, str]) -> tuple[Shape, dict[int, str]]:
+    topology, ids = labels.decode_shape(sealed), labels.decode_identities(sealed)
+    if (len(ids.uuids), len(ids.macs)) != (len(topology.gpus), len(topology.nics)):
+        labels.with_identities(topology, ids)  # raises, in the codec's words
+    pairs = zip(topology.gpus, ids.uuids, strict=True)
+    return shape_of(topology), {gpu.index: uuid for gpu, uuid in pairs if uuid}

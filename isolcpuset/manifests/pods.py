@@ -10,16 +10,18 @@ from msgspec import field
 from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
+from isolcpuset.manifests.affinity import Affinity, SpreadConstraint, faults
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
 from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, parse_allocation
 from isolcpuset.placement.node import DEFAULT_GROUPS
+from isolcpuset.placement.peers import ANY_ADDRESS, HostPort
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.request import REQUEST_ANNOTATION, Request, parse_request
-from isolcpuset.placement.selectors import NodeSelectorTerm, PodAffinityTerm, Toleration
+from isolcpuset.placement.selectors import Toleration
 
 SCHEDULER_NAME = "isolcpuset"
 GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_NO_AFFINITY, _NO_REQUEST, _NO_RESOURCES = Affinity(), Request(), {"pods": 1}
 
 _parse_request = lru_cache(maxsize=256)(parse_request)  # replicas repeat one text
 
@@ -31,6 +33,9 @@ class Resources(Manifest, frozen=True):
 
 class Port(Manifest, frozen=True):
     host_port: int = 0
+    container_port: int = 0
+    protocol: str = ""
+    host_ip: str = field(default="", name="hostIP")
 
 
 class Container(Manifest, frozen=True):
@@ -43,31 +48,24 @@ class Container(Manifest, frozen=True):
         return Counter(amounts(self.resources.limits | self.resources.requests))
 
 
-class NodeSelector(Manifest, frozen=True):
-    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
-
-
-class NodeAffinity(Manifest, frozen=True):
-    required: NodeSelector | None = field(default=None, name=_REQUIRED)
-
-
-class PodAffinity(Manifest, frozen=True):
-    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
-
-
-class Affinity(Manifest, frozen=True):
-    node_affinity: NodeAffinity = NodeAffinity()
-    pod_affinity: PodAffinity = PodAffinity()
-    pod_anti_affinity: PodAffinity = PodAffinity()
-
-
-class SpreadConstraint(Manifest, frozen=True):
-    when_unsatisfiable: str = "DoNotSchedule"
+class ClaimSource(Manifest, frozen=True):
+    claim_name: str = ""
 
 
 class Volume(Manifest, frozen=True):
-    persistent_volume_claim: Any = None
+    name: str = ""
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: Any = None
+    # Two pods on one node can conflict over these.
+    gce_persistent_disk: Any = None
+    aws_elastic_block_store: Any = None
+    rbd: Any = None
+    iscsi: Any = None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        disks = self.gce_persistent_disk, self.aws_elastic_block_store, self.rbd, self.iscsi
+        return disks != (None, None, None, None)
 
 
 class Named(Manifest, frozen=True):
@@ -85,7 +83,7 @@ class PodSpec(Manifest, frozen=True):
     resources: Resources = Resources()
     overhead: Quantities = field(default_factory=dict)
     node_selector: dict[str, str] = field(default_factory=dict)
-    affinity: Affinity = Affinity()
+    affinity: Affinity = _NO_AFFINITY
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     host_network: bool = False
@@ -121,10 +119,10 @@ def to_pod(manifest: PodManifest) -> Pod:
     """Never fails: what cannot be read becomes the pod's `problem`."""
     meta, spec = manifest.metadata, manifest.spec
     problems = [] if spec.node_name else list(_impediments(manifest))
-    resources, request, allocation = {"pods": 1}, Request(), None
+    resources, request, allocation = _NO_RESOURCES, _NO_REQUEST, None
     holds_unknown = False
     try:
-        resources |= _requests(spec)
+        resources = _resources(spec)
     except InputError as error:
         problems.append(f"invalid resources: {error}")
     # An allocation on an unbound pod is a leftover in a copied manifest, and holds nothing.
@@ -139,7 +137,10 @@ def to_pod(manifest: PodManifest) -> Pod:
             problems.append(f"invalid {annotation}: {error}")
             # The agent grants nothing to another scheduler's pod, whatever it is annotated with.
             holds_unknown = bool(spec.node_name) and spec.scheduler_name == SCHEDULER_NAME
-    node_affinity = spec.affinity.node_affinity.required
+    rules = _rules(meta, spec)
+    if rules and not spec.node_name:
+        for kind in ("affinity", "anti_affinity", "spread"):
+            problems += faults(rules.get(kind, ()))
     groups = meta.annotations.get(GROUPS_ANNOTATION, "").replace(",", " ").split()
     return Pod(
         uid=meta.uid or f"{meta.namespace}/{meta.name}",
@@ -149,8 +150,6 @@ def to_pod(manifest: PodManifest) -> Pod:
         priority=spec.priority or 0,
         resources=resources,
         node_selector=spec.node_selector,
-        node_affinity=node_affinity.node_selector_terms if node_affinity else None,
-        anti_affinity=spec.affinity.pod_anti_affinity.required,
         tolerations=spec.tolerations,
         groups=frozenset(groups) if groups else DEFAULT_GROUPS,
         request=request,
@@ -161,7 +160,44 @@ def to_pod(manifest: PodManifest) -> Pod:
         terminating=meta.deletion_timestamp is not None,
         finished=manifest.finished,
         problem="; ".join(problems) or None,
+        **rules,
     )
+
+
+def _rules(meta: Metadata, spec: PodSpec) -> dict[str, Any]:
+    """The fields of a Pod that most pods leave alone."""
+    rules: dict[str, Any] = {}
+    if (affinity := spec.affinity) is not _NO_AFFINITY:
+        if required := affinity.node_affinity.required:
+            rules["node_affinity"] = required.node_selector_terms
+        rules["preferred_nodes"] = affinity.node_affinity.preferred
+        rules["affinity"] = affinity.pod_affinity.compile(meta)
+        rules["anti_affinity"] = affinity.pod_anti_affinity.compile(meta)
+    for each in spec.topology_spread_constraints:
+        if each.when_unsatisfiable != "ScheduleAnyway":
+            rules["spread"] = (*rules.get("spread", ()), each.compile(meta))
+    if ports := _host_ports(spec):
+        rules["host_ports"] = tuple(ports)
+    for volume in spec.volumes:
+        if source := volume.persistent_volume_claim:
+            rules["claims"] = (*rules.get("claims", ()), source.claim_name)
+        elif volume.ephemeral is not None:
+            for kind in ("claims", "ephemeral_claims"):
+                rules[kind] = (*rules.get(kind, ()), f"{meta.name}-{volume.name}")
+    return rules
+
+
+def _host_ports(spec: PodSpec) -> list[HostPort]:
+    """Of the containers that run as long as the pod does."""
+    containers = spec.containers
+    if spec.init_containers:
+        containers += tuple(c for c in spec.init_containers if c.restart_policy == "Always")
+    return [
+        HostPort(number, port.protocol or "TCP", port.host_ip or ANY_ADDRESS)
+        for container in containers
+        for port in container.ports
+        if (number := port.host_port or (port.container_port if spec.host_network else 0)) > 0
+    ]
 
 
 def _with_peers(allocation: Allocation, meta: Metadata) -> Allocation:
@@ -173,6 +209,22 @@ def _with_peers(allocation: Allocation, meta: Metadata) -> Allocation:
             groups = [replace(g, peer=True) if g.name in peers else g for g in allocation.groups]
             return replace(allocation, groups=tuple(groups))
     return allocation
+
+
+def _resources(spec: PodSpec) -> dict[str, int]:
+    """Pods with one container share the result, so it must not be changed."""
+    whole = spec.resources
+    if len(spec.containers) != 1 or (
+        spec.init_containers or spec.overhead or whole.requests or whole.limits
+    ):
+        return _NO_RESOURCES | _requests(spec)
+    own = spec.containers[0].resources
+    return _lone_container(*own.limits.items(), *own.requests.items())
+
+
+@lru_cache(maxsize=256)
+def _lone_container(*quantities: tuple[str, str | int | float]) -> dict[str, int]:
+    return _NO_RESOURCES | +Counter(amounts(dict(quantities)))
 
 
 def _requests(spec: PodSpec) -> Counter[str]:
@@ -198,16 +250,8 @@ def _impediments(manifest: PodManifest) -> Iterator[str]:
     if spec.scheduling_gates:
         names = ", ".join(gate.name for gate in spec.scheduling_gates)
         yield f"the pod waits for its scheduling gates ({names})"
-    ports = [port for each in spec.containers + spec.init_containers for port in each.ports]
-    constraints = {
-        "required pod affinity": spec.affinity.pod_affinity.required,
-        "required pod anti-affinity": spec.affinity.pod_anti_affinity.required,
-        "topology spread constraints with DoNotSchedule": any(
-            rule.when_unsatisfiable != "ScheduleAnyway" for rule in spec.topology_spread_constraints
-        ),
-        "host ports": any(port.host_port or spec.host_network for port in ports),
-        "persistent volume claims": any(volume != Volume() for volume in spec.volumes),
-        "resource claims": spec.resource_claims,
-    }
-    if used := [name for name, present in constraints.items() if present]:
-        yield f"isolcpuset cannot honour the pod's {' and '.join(used)}"
+    if spec.resource_claims:
+        yield "isolcpuset cannot honour the pod's resource claims"
+    for volume in spec.volumes:
+        if volume.is_inline_disk:
+            yield f"isolcpuset cannot honour the pod's inline disk {volume.name!r}; use a claim"

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata
-from isolcpuset.manifests.pods import PodManifest, Volume
+from isolcpuset.manifests.pods import ClaimSource, PodManifest, Volume
 from isolcpuset.placement.selectors import LabelSelector
 
 KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
@@ -44,12 +44,16 @@ class Ordinals(Manifest, frozen=True):
     start: _Count = 0
 
 
+class ClaimTemplate(Manifest, frozen=True):
+    metadata: Metadata = Metadata()
+
+
 class WorkloadSpec(Manifest, frozen=True):
     replicas: _Count = 1
     selector: LabelSelector | None = None
     template: PodManifest = PodManifest()
     ordinals: Ordinals = Ordinals()
-    volume_claim_templates: tuple[Any, ...] = ()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
 
 
 class Workload(Manifest, frozen=True):
@@ -59,7 +63,9 @@ class Workload(Manifest, frozen=True):
 
     def pod(self, name: str, labels: Mapping[str, str] | None = None) -> PodManifest:
         meta, spec = self.spec.template.metadata, self.spec.template.spec
-        claims = tuple(Volume(claim) for claim in self.spec.volume_claim_templates)
+        claimed = [each.metadata.name for each in self.spec.volume_claim_templates]
+        volumes = [Volume(each, ClaimSource(f"{each}-{name}")) for each in claimed]
+        volumes += [volume for volume in spec.volumes if volume.name not in claimed]
         return PodManifest(
             Metadata(
                 name=name,
@@ -67,7 +73,7 @@ class Workload(Manifest, frozen=True):
                 labels={**meta.labels, **(labels or {})},
                 annotations=meta.annotations,
             ),
-            replace(spec, volumes=spec.volumes + claims),
+            replace(spec, volumes=tuple(volumes)),
         )
 
 

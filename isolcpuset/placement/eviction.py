@@ -72,8 +72,10 @@ class _Search:
     def __init__(self, fleet: Fleet, pod: Pod, allowed: Callable[[Sequence[Pod]], bool]) -> None:
         self._fleet, self._pod, self._allowed = fleet, pod, allowed
         self._trial = fleet.trial(pod)
-        self._bounds = Bounds(pod)
-        self._sharing = not fleet.settings.reservations  # they set apart nodes that look alike
+        company = self._trial.company
+        self._bounds = Bounds(pod, company.minds if company else None)
+        # Reservations and rules on other pods set apart nodes that look alike.
+        self._sharing = not (fleet.settings.reservations or company)
         self._hopeless: dict[Hashable, bool] = {}  # by shape and table: too small even if empty
         self._settled: set[Hashable] = set()
         self._best: Eviction | None = None
@@ -87,7 +89,7 @@ class _Search:
             by_node[pod.node].append(pod)
         gpus = self._pod.request.gpus
         queue = []
-        for name in filter(by_node.__contains__, self._trial.nodes()):
+        for name in filter(by_node.__contains__, self._trial.nodes(evicting=True)):
             vacancy = self._fleet.vacancy(name) if gpus else None
             if cost := rough_cost(
                 by_node[name], gpus - vacancy.gpu_mask.bit_count() if vacancy else 0

@@ -35,7 +35,8 @@ class Sums(NamedTuple):
 class Bounds:
     """The sums of one waiting pod, node by node."""
 
-    def __init__(self, pod: Pod) -> None:
+    def __init__(self, pod: Pod, minds: Callable[[Pod], bool] | None = None) -> None:
+        self._minds = minds
         groups = pod.request.groups
         self._request = pod.request
         self._resources = [(name, amount) for name, amount in pod.resources.items() if amount]
@@ -96,7 +97,7 @@ class Bounds:
 
     def _bars(self, pod: Pod) -> bool:
         """Whether it may be in the way by something that is not summed."""
-        if pod.holds_unknown:
+        if pod.holds_unknown or (self._minds and self._minds(pod)):
             return True
         groups = pod.allocation.groups if self._others and pod.allocation else ()
         return any(group.nics or group.hugepages for group in groups)

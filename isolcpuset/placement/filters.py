@@ -49,15 +49,31 @@ def selects(table: Table, terms: Iterable[NodeSelectorTerm]) -> Mask:
     return selected
 
 
+def selected(table: Table, pod: Pod) -> Mask:
+    """By the pod's node selector and required node affinity."""
+
+    def compute() -> Mask:
+        masks = [table.label(key).among([value]) for key, value in pod.node_selector.items()]
+        if pod.node_affinity is not None:
+            masks.append(selects(table, pod.node_affinity))
+        return reduce(np.logical_and, masks, np.ones(len(table), dtype=bool))
+
+    return table.remember(("selected", *pod.node_selector.items(), pod.node_affinity), compute)
+
+
+def tolerated(table: Table, pod: Pod) -> Mask:
+    def bearable(taints: tuple[Taint, ...]) -> bool:
+        return all(taint.effect == "PreferNoSchedule" or pod.tolerates(taint) for taint in taints)
+
+    taints = table.column("taints", lambda node: node.taints)
+    return table.remember(("tolerated", pod.tolerations), lambda: taints.map(bearable))
+
+
 def _admit(table: Table, pod: Pod, settings: Settings) -> Sieve:
     sieve = Sieve(len(table))
     standing = table.column("standing", _standing)
     sieve.keep_without(standing.derive(lambda each: _obstacle(pod, each)))
-    unselected = "node(s) didn't match Pod's node affinity/selector"
-    for key, value in pod.node_selector.items():
-        sieve.keep(table.label(key).among([value]), unselected)
-    if pod.node_affinity is not None:
-        sieve.keep(selects(table, pod.node_affinity), unselected)
+    sieve.keep(selected(table, pod), "node(s) didn't match Pod's node affinity/selector")
     sieve.keep_without(table.column("problem", _problem))
     request, shapes = pod.request, table.column("shape", lambda node: node.shape)
     if request.cpu_model:

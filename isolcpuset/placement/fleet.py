@@ -8,7 +8,7 @@ binding is in flight. Events may be missed, repeated or reordered: `confirm` nee
 before it, `forget` cannot undo a `confirm`, and pods may come before their node or outlive it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,12 +16,13 @@ from msgspec.structs import replace
 from isolcpuset.placement import filters
 from isolcpuset.placement.allocation import Allocation
 from isolcpuset.placement.books import Books
+from isolcpuset.placement.census import Census, Repellers
+from isolcpuset.placement.company import Company
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.ranking import Ranker
 from isolcpuset.placement.reservations import Reservations
 from isolcpuset.placement.settings import DEFAULTS, Settings
-from isolcpuset.placement.sieve import Sieve
 from isolcpuset.placement.table import Table
 from isolcpuset.placement.trial import Trial
 from isolcpuset.placement.vacancy import Vacancy
@@ -48,7 +49,8 @@ class Fleet:
         self._books: dict[str, Books] = {}
         self._pods: dict[str, Pod] = {}
         self._assumed: set[str] = set()
-        self._repelling: dict[str, Pod] = {}  # those with a required anti-affinity
+        self._repellers = Repellers()
+        self._census = Census(self._pods)
         self._table = Table(self._books)
         self._ranker = Ranker(settings)
         self._reservations = Reservations(settings.reservations, self._books)
@@ -99,6 +101,10 @@ class Fleet:
             self._table.node_changed(name)
             self._changed(name)
 
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> bool:
+        """None removes it. True if a namespace selector could now see it differently."""
+        return self._census.set_namespace(name, labels)
+
     def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Refusal:
         """Decide, and book nothing. Most of a refusal's cost is in explaining it."""
         self._table.refresh()
@@ -118,16 +124,22 @@ class Fleet:
         table.refresh()
         self._reservations.settle()
         admitted = filters.admit(table, pod, self.settings)
-        self._shun(admitted, pod)
         if (quiet := self.settings.gpu_quiet_seconds) and pod.request.gpus:
             rested = table.disturbed <= self._clock() - quiet
             admitted.keep(rested, f"node(s) had a pod start or stop in the last {quiet:g} s")
-        return Trial(table, pod, admitted, self._reservations)
+        repelled = self._repellers.against(pod, self._census.namespaces)
+        is_alone = not (repelled or pod.is_particular)
+        company = None if is_alone else Company(table, pod, self._census, repelled)
+        return Trial(table, pod, admitted, self._reservations, company)
 
-    def assume(self, pod: Pod, placement: Placement) -> None:
-        """Book a choice until its binding is confirmed or forgotten."""
+    def assume(self, pod: Pod, placement: Placement, *, tentative: bool = False) -> None:
+        """Book a choice until its binding is confirmed or forgotten.
+
+        A tentative one only keeps others out, and starts no quiet period.
+        """
         self._hold(replace(pod, node=placement.node, allocation=placement.allocation))
-        self._books[placement.node].disturbed = self._clock()
+        if not tentative:
+            self._books[placement.node].disturbed = self._clock()
         self._assumed.add(pod.uid)
 
     def confirm(self, pod: Pod) -> bool:
@@ -145,7 +157,10 @@ class Fleet:
             unknown = known.allocation is None and (known.holds_unknown or pod.holds_unknown)
             pod = replace(pod, allocation=known.allocation, holds_unknown=unknown)
         self._hold(pod)
-        return known is not None and _holdings(known) != _holdings(pod)
+        if known is None:
+            return False
+        looks_new = known.labels != pod.labels or known.terminating != pod.terminating
+        return _holdings(known) != _holdings(pod) or (looks_new and self._census.was_asked)
 
     def forget(self, uid: str) -> bool:
         """Undo `assume` after a failed binding. True if that freed something."""
@@ -166,20 +181,25 @@ class Fleet:
             self._assumed.discard(pod.uid)
             self._books[pod.node].pods[pod.uid] = pod
             self._reservations.changed(pod.node)
+            if known.anti_affinity:
+                self._repellers.add(known, -1)
         else:
             self._drop(pod.uid)
             self._books_of(pod.node).add(pod)
             self._changed(pod.node)
         self._pods[pod.uid] = pod
+        self._census.changed(pod.uid)
         if pod.anti_affinity:
-            self._repelling[pod.uid] = pod
+            self._repellers.add(pod, 1)
 
     def _drop(self, uid: str) -> Pod | None:
         pod = self._pods.pop(uid, None)
         if pod:
             assert pod.node is not None
             self._assumed.discard(uid)
-            self._repelling.pop(uid, None)
+            self._census.changed(uid)
+            if pod.anti_affinity:
+                self._repellers.add(pod, -1)
             self._books[pod.node].remove(pod)
             self._changed(pod.node)
         return pod
@@ -192,21 +212,6 @@ class Fleet:
         self._reservations.changed(name)
         if not (self._books[name].node or self._books[name].pods):
             del self._books[name]
-
-    def _shun(self, sieve: Sieve, pod: Pod) -> None:
-        """Drop the nodes that running pods' anti-affinity closes to this one."""
-        for other in self._repelling.values():
-            node = self.node(other.node or "")
-            for term in other.anti_affinity:
-                if (
-                    node
-                    and term.topology_key in node.labels
-                    and term.may_select(pod.namespace, pod.labels, home=other.namespace)
-                ):
-                    closed = self._table.label(term.topology_key).among(
-                        [node.labels[term.topology_key]]
-                    )
-                    sieve.keep(~closed, "node(s) didn't satisfy existing pods anti-affinity rules")
 
     def _refusal(self, why: str) -> Refusal:
         stop = "" if why.endswith("?") else "."

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.placement import objectives
+from isolcpuset.placement import filters, objectives
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.screen import Screen
+from isolcpuset.placement.selectors import Taint
 from isolcpuset.placement.settings import Ranking, Settings
 from isolcpuset.placement.table import Mask, Table
 from isolcpuset.placement.totals import CORES, GPUS, MOST
@@ -38,6 +39,15 @@ class Ranker:
 
     def scores(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
         """`admitted` are the nodes that the pod could use if they had room."""
+        scores = self._by_setting(table, pod, screen, admitted)
+        wishes = "wishes", pod.tolerations, pod.preferred_nodes
+        tiers = table.remember(wishes, lambda: _tiers(table, pod))
+        if tiers is None:
+            return scores
+        scores = scores.astype(float) - scores.min()
+        return tiers + scores / (2 * scores.max() or 1)
+
+    def _by_setting(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
         if self._objective:
             used, capacity = _usage(table)
             rows = np.flatnonzero(admitted)
@@ -50,6 +60,20 @@ class Ranker:
             return np.zeros(len(table))
         free = _free_share(table, pod)
         return free if self._ranking is Ranking.MOST_ALLOCATED else -free
+
+
+def _tiers(table: Table, pod: Pod) -> Scores | None:
+    """Fewest PreferNoSchedule taints, then most preferred weight. None if all nodes are equal."""
+
+    def disliked(taints: tuple[Taint, ...]) -> int:
+        return sum(each.effect == "PreferNoSchedule" and not pod.tolerates(each) for each in taints)
+
+    liking = np.zeros(len(table))
+    for term in pod.preferred_nodes:
+        liking += term.weight * filters.selects(table, [term.preference])
+    taints = table.column("taints", lambda node: node.taints).map(disliked, int)
+    tiers: Scores = taints * (np.ptp(liking) + 1) - liking
+    return tiers if np.ptp(tiers) else None
 
 
 def _holes(table: Table, pod: Pod, screen: Screen) -> Scores:

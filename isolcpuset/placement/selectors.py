@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Mapping
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 
@@ -78,13 +79,6 @@ class LabelSelector(_Record, frozen=True):
         )
 
 
-class PodAffinityTerm(_Record, frozen=True):
-    topology_key: str = ""
-    label_selector: LabelSelector | None = None
-    namespaces: tuple[str, ...] = ()
-    namespace_selector: LabelSelector | None = None
-
-    def may_select(self, namespace: str, labels: Mapping[str, str], *, home: str) -> bool:
-        """Namespaces' labels are not known here, so a namespace selector may select any."""
-        in_scope = self.namespace_selector is not None or namespace in (self.namespaces or (home,))
-        return in_scope and self.label_selector is not None and self.label_selector.matches(labels)
+class PreferredTerm(_Record, frozen=True):
+    weight: Annotated[int, Meta(ge=-(2**31), lt=2**31)] = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()

@@ -8,6 +8,7 @@ import numpy as np
 
 from isolcpuset.placement import reasons
 from isolcpuset.placement.allocation import Allocation
+from isolcpuset.placement.company import PORTS, Company
 from isolcpuset.placement.matcher import SEARCH_STEPS, Misfit, match, solve, with_uuids
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.ranking import Ranker, Scores
@@ -24,14 +25,29 @@ _MAX_DIAGNOSED = 128
 class Trial:
     """Good until the fleet changes."""
 
-    def __init__(self, table: Table, pod: Pod, admitted: Sieve, reservations: Reservations) -> None:
+    def __init__(
+        self,
+        table: Table,
+        pod: Pod,
+        admitted: Sieve,
+        reservations: Reservations,
+        company: Company | None = None,
+    ) -> None:
         self._table, self._pod = table, pod
         self._admitted = admitted
         self._reservations = reservations
+        self.company = company  # None if only room matters to the pod
 
-    def nodes(self) -> list[str]:
-        """Those that the pod may use, however full they are."""
-        return [self._table.names[row] for row in np.flatnonzero(self._admitted.kept).tolist()]
+    def nodes(self, *, evicting: bool = False) -> list[str]:
+        """Those that the pod may use, however full they are; or might, after an eviction."""
+        return [self._table.names[row] for row in np.flatnonzero(self._usable(evicting)).tolist()]
+
+    def _usable(self, evicting: bool = False) -> Mask:
+        usable = self._admitted.kept
+        for check in self.company.checks if self.company else ():
+            if not (evicting and check.curable):
+                usable = usable & check.passing
+        return usable
 
     def attempt(self, name: str, without: Collection[str] = ()) -> Allocation | Misfit:
         """The exact answer for one node, as if the pods with those UIDs were gone."""
@@ -40,15 +56,17 @@ class Trial:
         if not self._admitted.kept[row]:
             return Misfit(tuple(self._admitted.causes(np.arange(len(table)) == row)))
         books, node = table.books[row], table.nodes[row]
+        gone = [books.pods[uid] for uid in set(without) if uid in books.pods]
+        if self.company and (objection := self.company.objection(row, gone)):
+            return Misfit((objection,))
         unknown = [key for uid, key in books.unknown_holders.items() if uid not in without]
         if unknown and not pod.request.is_empty:
             return Misfit((_unreadable(unknown),))
-        gone = [books.pods[uid].resources for uid in without if uid in books.pods]
         shortages = [
             _shortage(resource)
             for resource, amount in pod.resources.items()
             if amount
-            and amount + books.requested[resource] - sum(each.get(resource, 0) for each in gone)
+            and amount + books.requested[resource] - sum(p.resources.get(resource, 0) for p in gone)
             > node.allocatable.get(resource, 0)
         ]
         return Misfit(tuple(shortages)) if shortages else self._match(row, without)
@@ -57,6 +75,10 @@ class Trial:
         """A node and its hardware, or else the empty sieve, which knows why."""
         table, pod = self._table, self._pod
         sieve, screen = self._admitted.copy(), Screen(table, pod.request)
+        checks = self.company.checks if self.company else ()
+        for check in checks:
+            if check.why == PORTS:  # kube-scheduler tries ports, then room, then the rest
+                sieve.keep(check.passing, check.why)
         if not pod.request.is_empty and table.unreadable.any():
             sieve.keep(~table.unreadable, self._unreadable_causes)
         sieve.keep_all(
@@ -64,13 +86,14 @@ class Trial:
             for name, amount in pod.resources.items()
             if amount
         )
+        for check in checks:
+            if check.why != PORTS:
+                sieve.keep(check.passing, check.why)
         if not pod.request.is_empty:
             screen.apply(sieve)
         if not sieve.kept.any():
             return sieve
-        scores = np.where(
-            sieve.kept, ranker.scores(table, pod, screen, self._admitted.kept), np.inf
-        )
+        scores = np.where(sieve.kept, ranker.scores(table, pod, screen, self._usable()), np.inf)
         return self._reserved(scores) or self._search(sieve, scores) or sieve
 
     def _reserved(self, scores: Scores) -> tuple[str, Allocation] | None:

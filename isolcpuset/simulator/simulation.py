@@ -6,10 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
 from isolcpuset.placement.eviction import Eviction, cheapest_eviction
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
+from isolcpuset.placement.peers import Spread, Term
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.settings import Settings
 
@@ -58,6 +60,7 @@ def simulate(
     settings: Settings | None = None,
     *,
     advise: bool = False,
+    surroundings: Iterable[Surrounding] = (),
 ) -> Simulation:
     """Running pods hold what they have. The others are placed by priority, then in order.
 
@@ -66,8 +69,9 @@ def simulate(
     fleet = Fleet(settings or Settings())
     for manifest in nodes:
         fleet.set_node(to_node(manifest))
+    read = map(furnish(fleet, surroundings).resolve, map(to_pod, pods))
     # In a file names are unique, while a pod copied by hand keeps the UID of its original.
-    live = [replace(pod, uid=pod.key) for pod in map(to_pod, pods) if not pod.finished]
+    live = [replace(pod, uid=pod.key) for pod in read if not pod.finished]
     for pod in live:
         fleet.confirm(pod)
     simulation = Simulation(fleet, [])
@@ -89,14 +93,14 @@ class _Adviser:
     def __init__(self, fleet: Fleet, pods: Iterable[Pod]) -> None:
         self.answers: dict[str, Eviction | None] = {}
         self._fleet = fleet
-        selectors = [term.label_selector for pod in pods for term in pod.anti_affinity]
-        selectors += [reservation.owners for reservation in fleet.settings.reservations]
+        terms: list[Term | Spread] = []
+        for pod in pods:
+            terms += *pod.affinity, *pod.anti_affinity, *pod.spread
         # A StatefulSet's pods differ by labels, which matter only if something selects on them.
-        self._telling_labels = {
-            key
-            for selector in filter(None, selectors)
-            for key in (*selector.match_labels, *(rule.key for rule in selector.match_expressions))
-        }
+        self._telling_labels = {rule.key for term in terms for rule in term.peers.rules or ()}
+        for owners in filter(None, (each.owners for each in fleet.settings.reservations)):
+            self._telling_labels.update(owners.match_labels)
+            self._telling_labels.update(rule.key for rule in owners.match_expressions)
 
     def advice(self, pod: Pod) -> Eviction | None:
         if pod.problem:

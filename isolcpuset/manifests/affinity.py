@@ -1,0 +1,110 @@
+"""A pod's affinities and spread constraints, as written and as placement takes them."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import field
+
+from isolcpuset.manifests.meta import Manifest, Metadata
+from isolcpuset.placement.peers import Peers, Spread, Term
+from isolcpuset.placement.selectors import (
+    LabelSelector,
+    NodeSelectorTerm,
+    PreferredTerm,
+    Requirement,
+)
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+
+
+class NodeSelector(Manifest, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+
+class NodeAffinity(Manifest, frozen=True):
+    required: NodeSelector | None = field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredTerm, ...] = field(default=(), name=_PREFERRED)
+
+
+class PodAffinityTerm(Manifest, frozen=True):
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
+
+    def compile(self, meta: Metadata) -> Term:
+        rules = _rules(self.label_selector)
+        if rules is not None and not meta.uid:  # else the API server has merged these
+            rules += _own(self.match_label_keys, "In", meta)
+            rules += _own(self.mismatch_label_keys, "NotIn", meta)
+        scope = _rules(self.namespace_selector)
+        names = self.namespaces or ((meta.namespace,) if scope is None else ())
+        return Term(self.topology_key, Peers(rules, frozenset(names), scope))
+
+
+class PodAffinity(Manifest, frozen=True):
+    required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
+
+    def compile(self, meta: Metadata) -> tuple[Term, ...]:
+        return tuple([term.compile(meta) for term in self.required])
+
+
+class Affinity(Manifest, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Manifest, frozen=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    max_skew: int = 0
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+    match_label_keys: tuple[str, ...] = ()
+
+    def compile(self, meta: Metadata) -> Spread:
+        rules = _rules(self.label_selector)
+        if rules is not None:
+            rules += _own(self.match_label_keys, "In", meta)
+        return Spread(
+            self.topology_key,
+            Peers(rules, frozenset([meta.namespace])),
+            self.max_skew,
+            self.min_domains,
+            honours_affinity=self.node_affinity_policy == "Honor",
+            honours_taints=self.node_taints_policy == "Honor",
+        )
+
+
+def faults(terms: Iterable[Term | Spread]) -> Iterator[str]:
+    """What the API server would have refused, and a file may still hold."""
+    for term in terms:
+        kind = "pod affinity term" if isinstance(term, Term) else "topology spread constraint"
+        if not term.topology_key:
+            yield f"a {kind} has no topologyKey"
+        if isinstance(term, Spread) and min(term.max_skew, term.min_domains) < 1:
+            yield f"a {kind} needs a maxSkew, and any minDomains, of at least 1"
+        if isinstance(term, Spread) and term.max_skew >= 2**31:
+            yield f"a {kind} has a maxSkew that is too large"
+        for rule in (*(term.peers.rules or ()), *(term.peers.namespace_rules or ())):
+            if rule.operator not in _OPERATORS:
+                yield f"a {kind} has the operator {rule.operator!r}; use {', '.join(_OPERATORS)}"
+
+
+def _rules(selector: LabelSelector | None) -> tuple[Requirement, ...] | None:
+    if selector is None:
+        return None
+    equal = [Requirement(key, "In", (value,)) for key, value in selector.match_labels.items()]
+    return (*equal, *selector.match_expressions)
+
+
+def _own(keys: Iterable[str], operator: str, meta: Metadata) -> tuple[Requirement, ...]:
+    return tuple(
+        Requirement(key, operator, (meta.labels[key],)) for key in keys if key in meta.labels
+    )
