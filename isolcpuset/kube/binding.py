@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 class _Metadata(msgspec.Struct, rename="camel"):
     uid: str
+    resource_version: str = ""
     deletion_timestamp: str | None = None
 
 
@@ -46,18 +47,21 @@ async def bind(
     A write whose answer was lost can land until the server's own timeout, so reading the pod as
     unbound proves nothing before then. Meanwhile the same Binding is sent again for as long as it
     is `wanted`; whichever copy wins, the result is the same.
+
+    Each copy names a version of the pod that was read before `wanted` last said yes. So any write
+    to the pod voids the copies on their way, which is how a new leader fences off the old one.
     """
     path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-    body = {
-        "metadata": {"name": pod.name, "uid": pod.uid, "annotations": annotations},
-        "target": {"kind": "Node", "name": node},
-    }
+    metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
+    target = {"kind": "Node", "name": node}
+    version = pod.resource_version
     backoff = Backoff()
     in_doubt_until = 0.0
     failure = KubeError(f"node {node} changed before the Binding was sent")
     while True:
         if wanted():
             try:
+                body = {"metadata": metadata | {"resourceVersion": version}, "target": target}
                 await client.post(f"{path}/binding", body)
             except KubeError as error:
                 failure = error
@@ -68,9 +72,12 @@ async def bind(
                 on_doubt(failure)
         certain = time.monotonic() >= in_doubt_until
         try:
-            if not await _awaits_binding(client, path, pod.uid):
+            current = await _unbound_version(client, path, pod.uid)
+            if current is None:
                 return None
-            if certain:
+            if version and current != version:
+                version, in_doubt_until = current, 0.0
+            elif certain:
                 return failure
         except KubeError as error:
             log.warning("pod %s: cannot read it back, will retry: %s", pod, error)
@@ -81,11 +88,13 @@ def _may_have_landed(failure: KubeError) -> bool:
     return not isinstance(failure, ApiError) or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
-async def _awaits_binding(client: Client, path: str, uid: str) -> bool:
+async def _unbound_version(client: Client, path: str, uid: str) -> str | None:
     try:
         pod = await client.get(path, _Pod)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
-            return False
+            return None
         raise
-    return pod.metadata.uid == uid and not (pod.spec.node_name or pod.metadata.deletion_timestamp)
+    meta = pod.metadata
+    waits = meta.uid == uid and not (pod.spec.node_name or meta.deletion_timestamp)
+    return meta.resource_version if waits else None

@@ -88,8 +88,14 @@ class Client:
                 hint="check that this is a Kubernetes API server",
             ) from error
 
-    async def post(self, path: str, body: object) -> bytes:
-        async with self._open("POST", path, body=msgspec.json.encode(body)) as response:
+    async def post(self, path: str, body: object, *, patient: bool = True) -> bytes:
+        """Unless `patient`, a 429 is raised at once."""
+        data = msgspec.json.encode(body)
+        async with self._open("POST", path, body=data, patient=patient) as response:
+            return await response.read()
+
+    async def put(self, path: str, body: object) -> bytes:
+        async with self._open("PUT", path, body=msgspec.json.encode(body)) as response:
             return await response.read()
 
     async def patch(self, path: str, body: object, *, content_type: str = MERGE_PATCH) -> bytes:
@@ -120,6 +126,7 @@ class Client:
         body: bytes | None = None,
         content_type: str = JSON,
         timeout: float = CALL_TIMEOUT,
+        patient: bool = True,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """A successful response. Failures, while its body is read too, become our own errors."""
         try:
@@ -147,7 +154,8 @@ class Client:
                         yield response
                         return
                     failure = await _failure(response)
-                if attempt == ATTEMPTS or not await self._recover(failure, credentials):
+                gives_up = not patient and failure.status == HTTPStatus.TOO_MANY_REQUESTS
+                if gives_up or attempt == ATTEMPTS or not await self._recover(failure, credentials):
                     raise failure
         except aiohttp.ClientSSLError as error:
             raise KubeError(

@@ -12,6 +12,7 @@ from typing import Literal
 from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.pace import Allowance
 from isolcpuset.kube.tasks import race
 from isolcpuset.kube.watch import Identity
 
@@ -46,36 +47,59 @@ class Recorder:
         self._said: dict[str, dict[str, str]] = {}  # by UID, then by reason
         self._unsent: dict[tuple[str, str], _Event] = {}
         self._keys: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
+        self._paced: dict[str, _Event] = {}  # by UID
+        self._any_paced = asyncio.Event()
+        self._allowance = Allowance(burst=200, per_second=20)
 
     def normal(self, pod: Identity, reason: str, message: str) -> None:
         self._record(_Event(pod, "Normal", reason, message))
 
-    def warning(self, pod: Identity, reason: str, message: str) -> None:
-        self._record(_Event(pod, "Warning", reason, message))
+    def warning(self, pod: Identity, reason: str, message: str, *, paced: bool = False) -> None:
+        """`paced` is for what may be said of thousands of pods at once. The newest go first."""
+        event = _Event(pod, "Warning", reason, message)
+        if paced and (self._paced or self._allowance.delay()):
+            self._paced[pod.uid] = event
+            self._any_paced.set()
+        elif self._record(event) and paced:
+            self._allowance.spend(1)
 
     def forget(self, uid: str) -> None:
-        """Drop the memory of what was said about a pod. Unsent events still go out."""
+        """Drop the memory of what was said about a pod. Events still go out, unless paced."""
         self._said.pop(uid, None)
+        self._paced.pop(uid, None)
 
     async def run(self) -> None:
-        await race(*(self._write_forever() for _ in range(WRITERS)))
+        await race(self._pace_forever(), *(self._write_forever() for _ in range(WRITERS)))
 
     async def flush(self) -> None:
         """Give unsent events a moment to go out, while `run` is still running."""
         with suppress(asyncio.TimeoutError):
             await asyncio.wait_for(self._keys.join(), FLUSH_SECONDS)
 
-    def _record(self, event: _Event) -> None:
+    async def _pace_forever(self) -> None:
+        while True:
+            await self._any_paced.wait()
+            await asyncio.sleep(self._allowance.delay())
+            if not self._paced:
+                self._any_paced.clear()
+            elif self._record(self._paced.popitem()[1]):
+                self._allowance.spend(1)
+
+    def _record(self, event: _Event) -> bool:
+        """False if it has been said."""
         said = self._said.setdefault(event.pod.uid, {})
         if said.get(event.reason) == event.message:
-            return
+            return False
         said[event.reason] = event.message
         level = logging.INFO if event.type == "Normal" else logging.WARNING
-        log.log(level, "pod %s: %s: %s", event.pod, event.reason, event.message[:MAX_MESSAGE])
+        about = {"pod": str(event.pod), "reason": event.reason}
+        message = event.message[:MAX_MESSAGE]
+        log.log(level, "pod %s: %s: %s", about["pod"], event.reason, message, extra=about)
         key = event.pod.uid, event.reason
         if key not in self._unsent:
             self._keys.put_nowait(key)
         self._unsent[key] = event
+        return True
 
     async def _write_forever(self) -> None:
         while True:

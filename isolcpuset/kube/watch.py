@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import random
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -68,6 +68,14 @@ class Deleted:
 Update = Listed[T] | Changed[T] | Deleted | Unreadable
 
 
+@dataclass(frozen=True, slots=True)
+class Digest(Generic[T]):
+    """Decode as `kind`, and keep only what is made of that: a long list is then never held."""
+
+    kind: type
+    keep: Callable[[Any], T]
+
+
 class _Object(msgspec.Struct):
     metadata: Identity
 
@@ -102,14 +110,16 @@ class Watch(Generic[T]):
         self,
         client: Client,
         path: str,
-        kind: type[T],
+        kind: type[T] | Digest[T],
         *,
         selector: Params | None = None,
         page_size: int = PAGE_SIZE,
     ) -> None:
         self._client = client
+        digest = kind if isinstance(kind, Digest) else Digest(kind, lambda item: item)
+        self._keep: Callable[[Any], T] = digest.keep
         self._path = path
-        self._decoder = msgspec.json.Decoder(kind)
+        self._decoder = msgspec.json.Decoder(digest.kind)
         self._selector = dict(selector or {})
         self._page_size = page_size
         self._version: str | None = None
@@ -198,7 +208,7 @@ class Watch(Generic[T]):
 
     def _decode(self, raw: msgspec.Raw) -> T | Unreadable:
         try:
-            return self._decoder.decode(raw)
+            return self._keep(self._decoder.decode(raw))
         except msgspec.DecodeError as error:
             identity = _decode_object(raw).metadata
             log.warning("cannot read %s in %s: %s", identity, self._path, error)

@@ -1,105 +1,139 @@
-"""The binder's loops: two watches, one decision at a time, and many Bindings in flight."""
+"""One leader's term: the watches, one decision at a time, and many writes in flight."""
 
 import asyncio
+import gc
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import aclosing
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from isolcpuset.kube.binding import bind
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import KubeError
-from isolcpuset.kube.events import Recorder
-from isolcpuset.kube.rights import Right, require
+from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.tasks import race
-from isolcpuset.kube.watch import Update, Watch
-from isolcpuset.manifests.nodes import NodeManifest
-from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
+from isolcpuset.kube.watch import Digest, Identity, Update, Watch
+from isolcpuset.manifests.budgets import BudgetManifest
+from isolcpuset.manifests.config import Config
+from isolcpuset.manifests.nodes import NodeManifest, to_node
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
+from isolcpuset.scheduler.cluster import Cluster
+from isolcpuset.scheduler.metrics import Metrics
+from isolcpuset.scheduler.preemption import Hold
+from isolcpuset.scheduler.reports import Reports
 from isolcpuset.scheduler.state import Decision, State
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-RIGHTS = (
-    Right("list", "nodes"),
-    Right("watch", "nodes"),
-    Right("get", "pods"),
-    Right("list", "pods"),
-    Right("watch", "pods"),
-    Right("create", "pods/binding"),
-    Right("create", "events"),
-    Right("patch", "events"),
-)
 BINDS_IN_FLIGHT = 32
 DRAIN_SECONDS = 5.0
+TURN_SECONDS = 0.005  # decisions in a row are quicker than each between other work
 
 # Other schedulers' pods fill nodes too. A pod that finishes leaves this watch as a deletion.
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
 
-async def serve(kubeconfig: Path | None) -> None:
-    """Bind pods until cancelled."""
-    async with Client(kubeconfig) as client:
-        await require(client, RIGHTS)
-        log.info("binding pods with schedulerName %s on %s", SCHEDULER_NAME, client.server)
-        await Binder(client).run()
-
-
 class Binder:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self._events = Recorder(client, SCHEDULER_NAME)
-        self._state = State(self._events)
+    def __init__(
+        self, client: Client, config: Config, metrics: Metrics, leading: Callable[[], bool]
+    ) -> None:
+        self._client, self._metrics, self._leading = client, metrics, leading
+        self._reports = Reports(client, leading)
+        self._state = State(config, self._reports, metrics)
         self._changed = asyncio.Event()
-        self._binds: set[asyncio.Task[None]] = set()
+        self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
+        self._unsettled = 0
+        self._unlisted: int | None = None
         self._crash: BaseException | None = None
+        metrics.watch_state(self._state.counts)
+
+    @property
+    def synced(self) -> bool:
+        """No decision comes before every list is in: hardware that is held would look free."""
+        return self._unlisted == 0
+
+    @property
+    def settled(self) -> bool:
+        """Whether every Binding that was sent is known to have landed, or to have failed."""
+        return not self._unsettled
 
     async def run(self) -> None:
         """When cancelled, stops deciding at once, and gives the writes under way time to end."""
-        nodes = Watch(self._client, "/api/v1/nodes", NodeManifest)
-        pods = Watch(self._client, "/api/v1/pods", PodManifest, selector=_UNFINISHED)
-        io = asyncio.create_task(
-            race(
-                self._follow(nodes, self._state.update_nodes),
-                self._follow(pods, self._state.update_pods),
-                self._events.run(),
-            )
-        )
+        io = asyncio.create_task(race(*self._watches(), self._reports.run()))
         try:
             await race(self._decide_forever(), _shielded(io))
         except asyncio.CancelledError:
             await self._drain()
             raise
         finally:
-            tasks = [io, *self._binds]
+            tasks = [io, *self._writes]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
+            gc.unfreeze()
+
+    def _watches(self) -> list[Coroutine[Any, Any, None]]:
+        client, cluster = self._client, Cluster(self._state)
+
+        def follow(path: str, kind: Any, apply: Callable[[Any], None], **options: Any) -> Any:
+            return self._follow(Watch(client, path, kind, **options), apply)
+
+        watches = [
+            follow("/api/v1/nodes", Digest(NodeManifest, to_node), cluster.update_nodes),
+            follow("/api/v1/pods", PodManifest, cluster.update_pods, selector=_UNFINISHED),
+            follow("/api/v1/namespaces", NamespaceManifest, cluster.update_namespaces),
+            follow("/api/v1/persistentvolumeclaims", ClaimManifest, cluster.update_claims),
+            follow("/api/v1/persistentvolumes", VolumeManifest, cluster.update_volumes),
+            follow("/apis/policy/v1/poddisruptionbudgets", BudgetManifest, cluster.update_budgets),
+        ]
+        self._unlisted = len(watches)
+        return watches
 
     async def _follow(self, watch: Watch[T], apply: Callable[[Update[T]], None]) -> None:
         async with aclosing(watch.updates()) as updates:
+            apply(await anext(updates))
+            assert self._unlisted
+            self._unlisted -= 1
+            if self.synced:
+                gc.freeze()  # or else the collector would walk the whole cluster again and again
+            self._changed.set()
             async for update in updates:
                 apply(update)
                 self._changed.set()
 
     async def _decide_forever(self) -> None:
+        loop = asyncio.get_running_loop()
         while self._crash is None:
-            if not self._state.has_work or len(self._in_flight) >= BINDS_IN_FLIGHT:
-                self._changed.clear()
-                await self._changed.wait()
+            deadline = time.monotonic() + TURN_SECONDS
+            while (idle := self._idle_for()) == 0 and time.monotonic() < deadline:
+                self._act_on(self._state.decide())
+            if idle == 0:
+                await asyncio.sleep(0)  # the watches and the writes get a turn
                 continue
-            if decision := self._state.decide():
-                self._in_flight.add(decision.pod.uid)
-                task = asyncio.create_task(self._bind(decision))
-                task.add_done_callback(self._reap)
-                self._binds.add(task)
-            await asyncio.sleep(0)  # the watches and the Bindings get a turn
+            self._changed.clear()
+            alarm = None if idle is None else loop.call_later(idle, self._changed.set)
+            await self._changed.wait()
+            if alarm:
+                alarm.cancel()
         raise self._crash
+
+    def _idle_for(self) -> float | None:
+        if not self.synced or len(self._in_flight) >= BINDS_IN_FLIGHT:
+            return None
+        return self._state.idle_for() if self._leading() else 0.1
+
+    def _act_on(self, outcome: Decision | Hold | None) -> None:
+        if isinstance(outcome, Decision):
+            self._in_flight.add(outcome.pod.uid)
+            self._unsettled += 1
+            self._start(self._bind(outcome))
+        elif outcome and outcome.victims:
+            self._start(self._evict(outcome))
 
     async def _bind(self, decision: Decision) -> None:
         pod, node = decision.pod, decision.node.name
@@ -112,28 +146,48 @@ class Binder:
             self._state.explain(decision, f"Binding to {node} is unconfirmed: {error.message}")
             make_way()
 
-        # Written even when it is empty, to replace whatever the pod arrived with.
-        annotations = {ALLOCATION_ANNOTATION: decision.placement.allocation.to_json()}
         failure = await bind(
             self._client,
             pod,
             node,
-            annotations,
-            wanted=lambda: self._state.stands(decision),
+            decision.annotations,
+            wanted=lambda: self._leading() and self._state.stands(decision),
             on_doubt=on_doubt,
         )
+        self._unsettled -= 1
         if failure:
-            self._state.explain(decision, f"Binding rejected: {failure.message}")
-            if (delay := self._state.unassume(decision)) is not None:
-                asyncio.get_running_loop().call_later(delay, self._retry, pod.uid)
+            self._metrics.bind_failed()
+            self._state.unassume(decision, f"Binding rejected: {failure.message}")
         make_way()
 
-    def _retry(self, uid: str) -> None:
-        self._state.retry(uid)
-        self._changed.set()
+    async def _evict(self, hold: Hold) -> None:
+        events, holds = self._reports.events, self._state.preemptor.holds
+
+        def on_evicted(victim: Identity) -> None:
+            self._metrics.evicted()
+            # The victim's owner may have no right to the name of a pod in another namespace.
+            message = f"Preempted by pod {hold.pod.uid} on node {hold.placement.node}"
+            events.normal(victim, "Preempted", message)
+            events.forget(victim.uid)
+            hold.victims = [other for other in hold.victims if other.uid != victim.uid]
+
+        failure = await evict(
+            self._client,
+            [Identity(victim.uid, victim.name, victim.namespace) for victim in hold.victims],
+            wanted=lambda: self._leading() and holds.get(hold.pod.uid) is hold,
+            on_evicted=on_evicted,
+        )
+        if failure or holds.get(hold.pod.uid) is not hold:
+            self._state.abandon(hold, f"Preemption failed: {failure and failure.message}")
+            self._changed.set()
+
+    def _start(self, write: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(write)
+        task.add_done_callback(self._reap)
+        self._writes.add(task)
 
     def _reap(self, task: asyncio.Task[None]) -> None:
-        self._binds.remove(task)
+        self._writes.remove(task)
         if not task.cancelled() and task.exception():
             self._crash = task.exception()
             self._changed.set()
@@ -141,9 +195,9 @@ class Binder:
     async def _drain(self) -> None:
         log.info("stopping")
         deadline = time.monotonic() + DRAIN_SECONDS
-        while self._state.has_assumptions and time.monotonic() < deadline:
+        while self._state.decisions and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
-        await self._events.flush()
+        await self._reports.events.flush()
 
 
 async def _shielded(task: asyncio.Task[None]) -> None:

@@ -2,50 +2,102 @@
 
 import heapq
 import itertools
+from typing import NamedTuple
+
+
+class _Entry(NamedTuple):
+    rank: int  # the priority, negated
+    ticket: int
+    uid: str
 
 
 class Queue:
-    """Pods by UID. Each is either ready, or parked until the cluster changes.
+    """Pods by UID. Each is fresh, woken for a retry, or parked until the cluster changes.
 
-    The highest priority goes first, then the one that has been ready longest. A pod that is woken
-    joins the back of its priority, so pods that never fit cannot starve one that does.
+    The highest priority goes first, then the one that has been ready longest.
     """
 
     def __init__(self) -> None:
-        self._heap: list[tuple[int, int, str]] = []
+        self._fresh: list[_Entry] = []
+        self._woken: list[_Entry] = []
         self._tickets: dict[str, int] = {}  # a heap entry with any other ticket is dead
         self._parked: dict[str, int] = {}  # priorities
+        self._sociable: set[str] = set()
+        self._alarms: list[tuple[float, str]] = []
+        self._alarm_of: dict[str, float] = {}
         self._counter = itertools.count()
 
-    def __len__(self) -> int:
-        """How many pods are ready."""
+    @property
+    def ready(self) -> int:
         return len(self._tickets)
 
+    @property
+    def parked(self) -> int:
+        return len(self._parked)
+
     def push(self, uid: str, priority: int) -> None:
-        """Make a pod ready. One that is ready already keeps its place."""
-        self._parked.pop(uid, None)
-        if uid not in self._tickets:
-            ticket = self._tickets[uid] = next(self._counter)
-            heapq.heappush(self._heap, (-priority, ticket, uid))
+        """Make a pod fresh."""
+        self._enter(self._fresh, uid, priority)
 
-    def pop(self) -> str | None:
-        while self._heap:
-            _, ticket, uid = heapq.heappop(self._heap)
-            if self._tickets.get(uid) == ticket:
-                del self._tickets[uid]
-                return uid
-        return None
+    def has_next(self, *, retries: bool) -> bool:
+        return self._next_heap(retries) is not None
 
-    def park(self, uid: str, priority: int) -> None:
-        self._tickets.pop(uid, None)
+    def pop(self, *, retries: bool) -> str | None:
+        """Without `retries`, woken pods stay where they are."""
+        heap = self._next_heap(retries)
+        if heap is None:
+            return None
+        uid = heapq.heappop(heap).uid
+        del self._tickets[uid]
+        return uid
+
+    def park(self, uid: str, priority: int, *, sociable: bool = False) -> None:
+        """A sociable pod is one that another pod's arrival may help."""
         self._parked[uid] = priority
+        if sociable:
+            self._sociable.add(uid)
 
     def wake(self) -> None:
-        """Make every parked pod ready."""
-        parked, self._parked = self._parked, {}
-        for uid, priority in parked.items():
-            self.push(uid, priority)
+        for uid, priority in list(self._parked.items()):
+            self._enter(self._woken, uid, priority)
+
+    def wake_sociable(self) -> None:
+        for uid in sorted(self._sociable):
+            self._enter(self._woken, uid, self._parked[uid])
+
+    def set_alarm(self, uid: str, due: float) -> None:
+        """A pod has one alarm: the earliest that it was given."""
+        if due < self._alarm_of.get(uid, float("inf")):
+            self._alarm_of[uid] = due
+            heapq.heappush(self._alarms, (due, uid))
+
+    def next_alarm(self) -> float | None:
+        return self._alarms[0][0] if self._alarms else None
+
+    def ring(self, now: float) -> None:
+        while self._alarms and self._alarms[0][0] <= now:
+            due, uid = heapq.heappop(self._alarms)
+            if self._alarm_of.get(uid) == due:
+                del self._alarm_of[uid]
+                if uid in self._parked:
+                    self._enter(self._woken, uid, self._parked[uid])
 
     def remove(self, uid: str) -> None:
-        self._tickets.pop(uid, None)
+        for pods in (self._tickets, self._parked, self._alarm_of):
+            pods.pop(uid, None)
+        self._sociable.discard(uid)
+
+    def _enter(self, heap: list[_Entry], uid: str, priority: int) -> None:
         self._parked.pop(uid, None)
+        self._sociable.discard(uid)
+        ticket = self._tickets[uid] = next(self._counter)
+        heapq.heappush(heap, _Entry(-priority, ticket, uid))
+
+    def _next_heap(self, retries: bool) -> list[_Entry] | None:
+        best = None
+        for heap in (self._fresh, self._woken) if retries else (self._fresh,):
+            while heap and self._tickets.get(heap[0].uid) != heap[0].ticket:
+                heapq.heappop(heap)
+            if heap and (best is None or heap[0] < best[0]):
+                best = heap
+        return best

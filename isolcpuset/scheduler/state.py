@@ -1,32 +1,39 @@
-"""The binder's picture of the cluster: watch updates in, decisions out. It does no I/O.
+"""Whose turn it is, and what becomes of each pod. It does no I/O.
 
-    seen unbound -> ready -> decide -> assumed -> seen bound -> finished or deleted
-                      ^        |          |
-                      +- parked+          +-> unassume, when the Binding certainly failed
-
-Only the pod watch confirms or releases, so the books follow the server's own order of writes.
+seen unbound -> ready -> decide -> assumed -> seen bound -> finished or deleted
+                  ^        |          |
+                  |        |          +-> unassume, when the Binding certainly failed
+                  +- parked+, perhaps with a hold on what its victims will free
 """
 
 import logging
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
-from isolcpuset.kube.backoff import Backoff
-from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
-from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest, to_pod
+from msgspec.structs import replace
+
+from isolcpuset.kube.pace import Allowance
+from isolcpuset.kube.watch import Identity
+from isolcpuset.manifests import handover
+from isolcpuset.manifests.config import Config
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.volumes import Storage
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
+from isolcpuset.scheduler.metrics import Metrics
+from isolcpuset.scheduler.preemption import Hold, Preemptor
 from isolcpuset.scheduler.queue import Queue
+from isolcpuset.scheduler.reports import Reports
+from isolcpuset.scheduler.waiting import Waiting
 
 log = logging.getLogger(__name__)
 
-
-class Events(Protocol):
-    def normal(self, pod: Identity, reason: str, message: str) -> None: ...
-    def warning(self, pod: Identity, reason: str, message: str) -> None: ...
-    def forget(self, uid: str) -> None: ...
+# Refusals may take this many seconds at a stretch, and this share of the time after that. Beyond
+# it, pods that were refused before wait, and new ones are tried without explaining or preempting.
+PATIENCE, PATIENCE_SHARE = 0.25, 0.25
+STUDY_INTERVAL = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,177 +41,233 @@ class Decision:
     pod: Identity
     placement: Placement
     node: Node  # as it was when chosen
-
-
-@dataclass(slots=True)
-class _Unbound:
-    pod: Pod
-    backoff: Backoff
+    annotations: dict[str, str]
 
 
 class State:
-    def __init__(self, events: Events) -> None:
-        self._events = events
-        self._fleet = Fleet()
+    def __init__(
+        self,
+        config: Config,
+        reports: Reports,
+        metrics: Metrics,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._config, self._reports, self._metrics, self._clock = config, reports, metrics, clock
+        self.fleet = Fleet(config.placement, clock)
+        self.storage = Storage()
+        self.preemptor = Preemptor(self.fleet)
+        self.waiting: dict[str, Waiting] = {}
+        self.decisions: dict[str, Decision] = {}  # until the watch shows their Bindings
         self._queue = Queue()
-        self._nodes: dict[str, Node] = {}
-        self._unbound: dict[str, _Unbound] = {}
-        self._assumed: dict[str, Decision] = {}
-        self._nodes_listed = self._pods_listed = False
+        self._patience = Allowance(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=clock)
+        self._last_refused: tuple[Pod, Refusal] | None = None
 
-    @property
-    def has_work(self) -> bool:
-        """Never before both lists are in: hardware that is held would look free."""
-        return self._nodes_listed and self._pods_listed and bool(self._queue)
+    def counts(self) -> dict[str, int]:
+        return {
+            "nodes": len(self.fleet.nodes()),
+            "ready": self._queue.ready,
+            "parked": self._queue.parked,
+            "binding": len(self.decisions),
+            "preempting": len(self.preemptor.holds),
+        }
 
-    @property
-    def has_assumptions(self) -> bool:
-        return bool(self._assumed)
+    def idle_for(self) -> float | None:
+        """Seconds until `decide` has something to do, or None if only a change can bring that."""
+        now = self._clock()
+        self._queue.ring(now)
+        if self._queue.has_next(retries=False):
+            return 0.0
+        if self._queue.has_next(retries=True):
+            return self._patience.delay()
+        alarm = self._queue.next_alarm()
+        return None if alarm is None else alarm - now
 
-    def update_nodes(self, update: Update[NodeManifest]) -> None:
-        match update:
-            case Listed(items):
-                for name in self._nodes.keys() - {item.metadata.name for item in items}:
-                    self._remove_node(name)
-                for item in items:
-                    self._set_node(to_node(item))
-                self._nodes_listed = True
-                log.info("listed %d nodes", len(items))
-            case Changed(item):
-                self._set_node(to_node(item))
-            case Deleted(identity) | Unreadable(identity):
-                self._remove_node(identity.name)
-
-    def update_pods(self, update: Update[PodManifest]) -> None:
-        match update:
-            case Listed(items, unreadable):
-                present = {item.metadata.uid for item in items}
-                present.update(item.identity.uid for item in unreadable)
-                known = self._unbound.keys() | {pod.uid for pod in self._fleet.pods()}
-                for uid in known - present:
-                    self._remove_pod(uid)
-                for item in sorted(items, key=lambda item: item.metadata.creation_timestamp or ""):
-                    self._set_pod(item)
-                self._pods_listed = True
-                log.info("listed %d pods, %d of them to bind", len(items), len(self._unbound))
-            case Changed(item):
-                self._set_pod(item)
-            case Deleted(identity):
-                self._remove_pod(identity.uid)
-            case Unreadable():
-                pass  # it still exists, so it keeps what it holds
-
-    def decide(self) -> Decision | None:
-        """Give the next pod its turn. Its hardware is booked, or it is parked with a reason."""
-        uid = self._queue.pop()
+    def decide(self) -> Decision | Hold | None:
+        """Give the next pod its turn. It is booked, or parked, perhaps with victims to evict."""
+        start, patient = self._clock(), not self._patience.delay()
+        uid = self._queue.pop(retries=patient)
         if uid is None:
             return None
-        pod = self._unbound[uid].pod
-        outcome = self._choose(pod)
-        if isinstance(outcome, Refusal):
-            self._queue.park(uid, pod.priority)
-            self._events.warning(_identity(pod), "FailedScheduling", outcome.message)
+        waiting = self.waiting[uid]
+        if start < waiting.next_try:
+            self._park(waiting, alarm=waiting.next_try)
             return None
-        self._fleet.assume(pod, outcome)
-        self._assumed[uid] = Decision(_identity(pod), outcome, self._nodes[outcome.node])
-        return self._assumed[uid]
+        try:
+            outcome = self._turn(waiting, study=patient and start >= waiting.next_study)
+        # A bug, but dying would meet the same pod at every restart.
+        except Exception:
+            log.exception("pod %s: the matcher failed", waiting.identity)
+            self._tell(waiting, "the binder failed on this pod; its log has the details")
+            self._park(waiting)
+            return None
+        spent = self._clock() - start
+        self._metrics.decided("placed" if isinstance(outcome, Decision) else "refused", spent)
+        if outcome is None:
+            self._patience.spend(spent)
+        return outcome
 
     def stands(self, decision: Decision) -> bool:
         """Whether the pod still waits for this Binding, and the node is as it was."""
-        return self._is_open(decision) and self._nodes.get(decision.node.name) is decision.node
+        return self._is_open(decision) and self.fleet.node(decision.node.name) is decision.node
 
     def explain(self, decision: Decision, message: str) -> None:
         """Tell a pod why its Binding is late."""
         if self._is_open(decision):
-            self._events.warning(decision.pod, "FailedScheduling", message)
+            self._reports.events.warning(decision.pod, "FailedScheduling", message)
 
-    def unassume(self, decision: Decision) -> float | None:
-        """Free the hardware of a failed Binding. Returns the seconds until `retry` is due."""
-        if not self._is_open(decision):
-            return None
-        uid = decision.pod.uid
-        del self._assumed[uid]
-        self._fleet.forget(uid)
+    def unassume(self, decision: Decision, message: str) -> None:
+        """Free the hardware of a Binding that failed."""
+        if self._is_open(decision):
+            del self.decisions[decision.pod.uid]
+            self.fleet.forget(decision.pod.uid)
+            self._set_back(self.waiting[decision.pod.uid], message)
+
+    def abandon(self, hold: Hold, message: str) -> None:
+        """Give up a hold whose victims could not be evicted."""
+        self.preemptor.budgets.spend(hold.victims, each=-1)
+        if self.preemptor.holds.get(hold.pod.uid) is hold:
+            self.preemptor.lift(hold.pod.uid)
+            self._set_back(self.waiting[hold.pod.uid], message)
+
+    def wake(self) -> None:
+        self._last_refused = None
         self._queue.wake()
-        return self._unbound[uid].backoff.next()
 
-    def retry(self, uid: str) -> None:
-        if uid in self._unbound and uid not in self._assumed:
-            self._queue.push(uid, self._unbound[uid].pod.priority)
+    def set_unbound(self, pod: Pod, manifest: PodManifest) -> None:
+        waiting = self.waiting.get(pod.uid)
+        if waiting is None:
+            waiting = self.waiting[pod.uid] = Waiting(pod, manifest, since=self._clock())
+            self._queue.push(pod.uid, pod.priority)
+            return
+        waiting.manifest = manifest
+        edited, waiting.pod = waiting.pod != pod, pod
+        if pod.uid not in self.decisions:
+            self._reports.waiting(waiting)
+            if edited:
+                waiting.next_study = waiting.next_message = 0.0
+                self._queue.push(pod.uid, pod.priority)
+                if self.preemptor.lift(pod.uid):
+                    self.wake()
+
+    def set_bound(self, pod: Pod) -> None:
+        if pod.finished:
+            self.remove(pod.uid)
+            return
+        decision = self.decisions.get(pod.uid)
+        if decision and decision.node.name == pod.node:
+            self._announce(decision)
+        self._stop_scheduling(pod.uid)
+        self.preemptor.saw(pod)
+        if self.fleet.confirm(pod):
+            self.wake()
+        self._queue.wake_sociable()
+
+    def remove(self, uid: str) -> None:
+        self._stop_scheduling(uid)
+        if self.fleet.release(uid):
+            self.wake()
+        for hold in self.preemptor.gone(uid):
+            quiet = self._config.placement.gpu_quiet_seconds
+            hold.until = self._clock() + (quiet and quiet + STUDY_INTERVAL)
+            self._queue.push(hold.pod.uid, hold.pod.priority)
+
+    def _turn(self, waiting: Waiting, *, study: bool) -> Decision | Hold | None:
+        pod, now = self.storage.resolve(waiting.pod), self._clock()
+        if self._is_like_the_last(pod) and self._last_refused:
+            self._tell(waiting, self._last_refused[1].message)
+            self._park(waiting)
+            return None
+        hold = self.preemptor.lift(pod.uid)
+        outcome = self.fleet.choose(pod, explain=study and not hold)
+        if isinstance(outcome, Placement):
+            if hold:
+                self.wake()
+            return self._assume(waiting, pod, outcome)
+        if hold and now < hold.until:
+            self.preemptor.restore(hold)
+            self._park(waiting, alarm=now + STUDY_INTERVAL if not hold.awaited else None)
+            return None
+        if hold:
+            self.wake()
+        if hold or not study:
+            self._park(waiting, alarm=max(now, waiting.next_study))
+            return None
+        waiting.next_study = now + STUDY_INTERVAL
+        return self._refuse(waiting, pod, outcome)
+
+    def _is_like_the_last(self, pod: Pod) -> bool:
+        """Replicas come one after another, and share a refusal until something is freed."""
+        if self._last_refused is None or pod.uid in self.preemptor.holds:
+            return False
+        last = self._last_refused[0]
+        return replace(last, uid=pod.uid, name=pod.name) == pod
+
+    def _assume(self, waiting: Waiting, pod: Pod, placement: Placement) -> Decision:
+        node = self.fleet.node(placement.node)
+        assert node is not None
+        own = waiting.manifest.metadata.annotations
+        annotations = handover.annotations_for(
+            own, pod.namespace, node, placement.allocation, self._config
+        )
+        self.fleet.assume(pod, placement)
+        self._reports.forget(pod.uid)
+        self.decisions[pod.uid] = Decision(waiting.identity, placement, node, annotations)
+        return self.decisions[pod.uid]
+
+    def _refuse(self, waiting: Waiting, pod: Pod, refusal: Refusal) -> Hold | None:
+        may_preempt = self._config.binder.preemption and self.preemptor.may_help(pod)
+        hold = self.preemptor.hold(pod) if may_preempt else None
+        waiting.nominated = hold.placement.node if hold else ""
+        self._tell(waiting, refusal.message)
+        # No event tells when a quiet period ends, or a pod being bound becomes one to evict.
+        resting = self._config.placement.gpu_quiet_seconds and pod.request.gpus
+        again = resting or (may_preempt and not hold and self.decisions)
+        if hold:
+            for other in hold.displaced:
+                self._queue.push(other.uid, other.priority)
+            if not hold.awaited:
+                hold.until = 0.0
+                self._queue.push(pod.uid, pod.priority)
+                return hold
+        elif not (again or pod.is_sociable):
+            self._last_refused = pod, refusal
+        self._park(waiting, alarm=self._clock() + STUDY_INTERVAL if again else None)
+        return hold
+
+    def _tell(self, waiting: Waiting, message: str) -> None:
+        if not waiting.tell(message, self._clock()):
+            self._queue.set_alarm(waiting.pod.uid, waiting.next_message)
+        self._reports.waiting(waiting)
+
+    def _park(self, waiting: Waiting, *, alarm: float | None = None) -> None:
+        pod = waiting.pod
+        self._queue.park(pod.uid, pod.priority, sociable=pod.is_sociable)
+        if alarm is not None:
+            self._queue.set_alarm(pod.uid, alarm)
+
+    def _set_back(self, waiting: Waiting, message: str) -> None:
+        self._queue.remove(waiting.pod.uid)
+        self.wake()
+        waiting.nominated = ""
+        waiting.next_try = self._clock() + waiting.backoff.next()
+        self._tell(waiting, message)
+        self._park(waiting, alarm=waiting.next_try)
+
+    def _announce(self, decision: Decision) -> None:
+        pod, node, events = decision.pod, decision.node, self._reports.events
+        self._metrics.bound(self._clock() - self.waiting[pod.uid].since)
+        events.normal(pod, "Scheduled", f"Successfully assigned {pod} to {node.name}")
+        has_gpus = any(group.gpus for group in decision.placement.allocation.groups)
+        if has_gpus and (rival := handover.rival_plugin(node)):
+            events.warning(pod, "DevicePluginConflict", rival)
 
     def _is_open(self, decision: Decision) -> bool:
-        return self._assumed.get(decision.pod.uid) is decision
-
-    def _choose(self, pod: Pod) -> Placement | Refusal:
-        try:
-            return self._fleet.choose(pod)
-        # A bug, but `choose` changes nothing, and dying would meet the same pod at every restart.
-        except Exception:
-            log.exception("pod %s: the matcher failed", _identity(pod))
-            return Refusal("the binder failed on this pod; its log has the details")
-
-    def _set_node(self, node: Node) -> None:
-        if not self._fleet.set_node(node):
-            return
-        before = self._nodes.get(node.name)
-        if node.problem and (before is None or before.problem != node.problem):
-            log.warning("skipping node %s: %s", node.name, node.problem)
-        self._nodes[node.name] = node
-        self._queue.wake()
-
-    def _remove_node(self, name: str) -> None:
-        if self._nodes.pop(name, None):
-            self._fleet.remove_node(name)
-            self._queue.wake()
-
-    def _set_pod(self, manifest: PodManifest) -> None:
-        spec = manifest.spec
-        if spec.node_name:
-            self._set_bound(to_pod(manifest))
-        elif (
-            spec.scheduler_name != SCHEDULER_NAME
-            or spec.scheduling_gates
-            or manifest.finished
-            or manifest.metadata.deletion_timestamp
-        ):
-            self._remove_pod(manifest.metadata.uid)
-        else:
-            self._set_unbound(to_pod(manifest))
-
-    def _set_unbound(self, pod: Pod) -> None:
-        known = self._unbound.get(pod.uid)
-        if known is None:
-            self._unbound[pod.uid] = _Unbound(pod, Backoff(first=1.0))
-        elif known.pod != pod:
-            known.pod = pod
-        else:
-            return
-        self.retry(pod.uid)
-
-    def _set_bound(self, pod: Pod) -> None:
-        if pod.problem and pod.uid not in self._fleet:
-            log.warning("pod %s on node %s: %s", _identity(pod), pod.node, pod.problem)
-            if pod.holds_unknown:
-                log.warning("node %s gives out no hardware until that is put right", pod.node)
-        decision = self._assumed.get(pod.uid)
-        if decision and decision.node.name == pod.node:
-            message = f"Successfully assigned {decision.pod} to {pod.node}"
-            self._events.normal(decision.pod, "Scheduled", message)
-        self._stop_scheduling(pod.uid)
-        if self._fleet.confirm(pod):
-            self._queue.wake()
-
-    def _remove_pod(self, uid: str) -> None:
-        self._stop_scheduling(uid)
-        if self._fleet.release(uid):
-            self._queue.wake()
+        return self.decisions.get(decision.pod.uid) is decision
 
     def _stop_scheduling(self, uid: str) -> None:
-        if self._unbound.pop(uid, None):
-            self._assumed.pop(uid, None)
+        if self.waiting.pop(uid, None):
+            self.decisions.pop(uid, None)
             self._queue.remove(uid)
-            self._events.forget(uid)
-
-
-def _identity(pod: Pod) -> Identity:
-    return Identity(pod.uid, pod.name, pod.namespace)
+            self._reports.forget(uid)
+            if self.preemptor.lift(uid):
+                self.wake()

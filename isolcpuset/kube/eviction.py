@@ -1,0 +1,48 @@
+"""Evict pods through the Eviction API, which enforces disruption budgets."""
+
+from collections.abc import Callable, Sequence
+from http import HTTPStatus
+
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.watch import Identity
+
+
+async def evict(
+    client: Client,
+    victims: Sequence[Identity],
+    *,
+    wanted: Callable[[], bool],
+    on_evicted: Callable[[Identity], None],
+) -> KubeError | None:
+    """Returns the first failure. Several are all rehearsed first, so that none goes in vain."""
+    for rehearsal in (True, False) if len(victims) > 1 else (False,):
+        for victim in victims:
+            if not wanted():
+                return None
+            try:
+                if await _evict(client, victim, rehearsal=rehearsal) and not rehearsal:
+                    on_evicted(victim)
+            except KubeError as error:
+                return error
+    return None
+
+
+async def _evict(client: Client, pod: Identity, *, rehearsal: bool) -> bool:
+    """False if it is gone already."""
+    options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if rehearsal else []}
+    body = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": pod.name},
+        "deleteOptions": options,
+    }
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
+    try:
+        await client.post(path, body, patient=False)  # here 429 is a budget's refusal
+    except ApiError as error:
+        replaced = error.status == HTTPStatus.CONFLICT and "UID" in error.message
+        if error.status == HTTPStatus.NOT_FOUND or replaced:
+            return False
+        raise
+    return True

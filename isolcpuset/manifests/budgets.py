@@ -1,0 +1,31 @@
+"""The fields of a PodDisruptionBudget that matter to preemption."""
+
+from isolcpuset.manifests.meta import Manifest
+from isolcpuset.placement.selectors import LabelSelector
+
+
+class BudgetMetadata(Manifest, frozen=True):
+    name: str = ""
+    namespace: str = "default"
+    generation: int = 0
+
+
+class BudgetSpec(Manifest, frozen=True):
+    selector: LabelSelector | None = None  # None selects no pod, and an empty one all
+
+
+class BudgetStatus(Manifest, frozen=True):
+    observed_generation: int = 0
+    disruptions_allowed: int = 0
+
+
+class BudgetManifest(Manifest, frozen=True):
+    metadata: BudgetMetadata = BudgetMetadata()
+    spec: BudgetSpec = BudgetSpec()
+    status: BudgetStatus = BudgetStatus()
+
+    @property
+    def allowed(self) -> int:
+        """The API server allows nothing under a budget that its controller has yet to count."""
+        counted = self.status.observed_generation >= self.metadata.generation
+        return self.status.disruptions_allowed if counted else 0
