@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.binder_settings import BinderSettings, binder_settings
+from isolcpuset.manifests.networks import Networks, read_networks
 from isolcpuset.placement.fields import Field
 from isolcpuset.placement.objectives import RESOURCES
 from isolcpuset.placement.partitions import BUILT_IN, Table
@@ -27,6 +28,7 @@ _TABLE_HINT = "list each partition's GPU indexes, as [[0, 1], [2, 3], [0], [1], 
 class Config(Struct, frozen=True):
     placement: Settings = DEFAULTS
     binder: BinderSettings = BinderSettings()
+    networks: Networks = Networks()
 
 
 def load_config(path: Path | str | None) -> Config:
@@ -34,10 +36,14 @@ def load_config(path: Path | str | None) -> Config:
         return Config()
     text = read_text(path, limit=MAX_BYTES)
     try:
-        fields = Field(parse_document(text)).record("version", "binder", *_PLACEMENT_KEYS)
+        fields = Field(parse_document(text)).record(
+            "version", "binder", "networks", *_PLACEMENT_KEYS
+        )
         if fields["version"].text() not in (None, "1"):
             raise fields["version"].expected("1", hint="this release reads version 1")
-        return Config(_settings(fields), binder_settings(fields["binder"]))
+        return Config(
+            _settings(fields), binder_settings(fields["binder"]), read_networks(fields["networks"])
+        )
     except InputError as error:
         raise error.within(str(path)) from error
 

@@ -1,0 +1,82 @@
+"""The annotations of a Binding, through which the granted devices reach the pod."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from isolcpuset.errors import InputError
+from isolcpuset.manifests.config import Config
+from isolcpuset.manifests.networks import (
+    NETWORKS_ANNOTATION,
+    may_name_device,
+    own_entries,
+    selection,
+)
+from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, GpuGrant
+from isolcpuset.placement.node import Node
+from isolcpuset.placement.request import Request
+
+GPUS_ANNOTATION = "isolcpuset.io/gpus"
+ACS_ANNOTATION = "alibabacloud.com/device-allocation"
+BINDER_ONLY = (ALLOCATION_ANNOTATION, GPUS_ANNOTATION, ACS_ANNOTATION)
+NO_GPUS = "void"  # `none` would still mount the driver
+
+# NVIDIA's plugin, also when it shares or slices GPUs, then AMD's and Alibaba's.
+_GPU_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-).*|amd\.com/gpu|aliyun\.com/gpu-(mem|count)")
+
+
+def annotations_for(
+    annotations: Mapping[str, str],
+    namespace: str,
+    node: Node,
+    allocation: Allocation,
+    config: Config,
+) -> dict[str, str]:
+    """For a pod with no `objection`. A Binding cannot remove a key, so a stale one is emptied."""
+    gpus = [gpu for group in allocation.groups for gpu in group.gpus]
+    written = {
+        ALLOCATION_ANNOTATION: allocation.to_json(),
+        GPUS_ANNOTATION: ",".join([gpu.uuid or str(gpu.index) for gpu in gpus]) or NO_GPUS,
+    }
+    if (gpus and node.partition_table) or ACS_ANNOTATION in annotations:
+        minors = {"gpus": {"minor": _minors(node, gpus)}}
+        written[ACS_ANNOTATION] = msgspec.json.encode(minors).decode()
+    settings = config.networks
+    nics = [nic for group in allocation.groups for nic in group.nics] if settings.enabled else []
+    text = annotations.get(NETWORKS_ANNOTATION, "")
+    if nics or (text and may_name_device(text)):
+        written[NETWORKS_ANNOTATION] = selection(
+            own_entries(text), nics, namespace=namespace, node=node.name, settings=settings
+        )
+    return written
+
+
+def objection(annotations: Mapping[str, str], request: Request) -> str | None:
+    """Why the pod must wait. A selection that we need not rewrite is for Multus to judge."""
+    text = annotations.get(NETWORKS_ANNOTATION)
+    if text and (may_name_device(text) or any(group.nics for group in request.groups)):
+        try:
+            own_entries(text)
+        except InputError as error:
+            return f"invalid {NETWORKS_ANNOTATION}: {error}"
+    return None
+
+
+def rival_plugin(node: Node) -> str | None:
+    """A warning, if the kubelet offers the node's GPUs too. A stopped plugin leaves a 0."""
+    if not (node.shape and node.shape.gpus):
+        return None
+    offered = [name for name, n in node.allocatable.items() if n and _GPU_RESOURCE.fullmatch(name)]
+    if not offered:
+        return None
+    return (
+        f"a device plugin on node {node.name} offers {', '.join(sorted(offered))}, and may give"
+        " the same GPUs to other pods: keep that plugin off this node"
+    )
+
+
+def _minors(node: Node, gpus: Sequence[GpuGrant]) -> list[int]:
+    known = node.shape.topology.gpus if node.shape else ()
+    minors = {gpu.index: gpu.minor for gpu in known if gpu.minor is not None}
+    return sorted(minors.get(gpu.index, gpu.index) for gpu in gpus)
