@@ -119,7 +119,7 @@ class Watch(Generic[T]):
         digest = kind if isinstance(kind, Digest) else Digest(kind, lambda item: item)
         self._keep: Callable[[Any], T] = digest.keep
         self._path = path
-        self._decoder = msgspec.json.Decoder(digest.kind)
+        self._decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(digest.kind)
         self._selector = dict(selector or {})
         self._page_size = page_size
         self._version: str | None = None
