@@ -10,7 +10,8 @@ import socket
 import ssl
 import tempfile
 from base64 import b64encode
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,16 @@ class ControlPlane:
             message = f"{method} {path}: {response.status} {reply.get('message')}"
             raise ApiError(message, status=response.status)
         return reply
+
+    def stream(self, path: str) -> Iterator[Json]:
+        """The events of a watch, as the admin, until the server ends it."""
+        link = http.client.HTTPSConnection("127.0.0.1", self.port, context=self._tls, timeout=60)
+        with closing(link):
+            link.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+            response = link.getresponse()
+            if response.status >= 400:
+                raise ApiError(f"GET {path}: {response.status}", status=response.status)
+            yield from (json.loads(line) for line in response if line.endswith(b"\n"))
 
     def kubectl(self, *args: object) -> str:
         cache = self.folder / "kubectl-cache"

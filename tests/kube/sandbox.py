@@ -3,13 +3,19 @@
 import json
 import secrets
 import sys
-from contextlib import ExitStack, contextmanager
+from collections import defaultdict
+from contextlib import ExitStack, contextmanager, suppress
 
+from msgspec.structs import replace
+
+from isolcpuset.kube.rights import Right
+from isolcpuset.scheduler.rights import RIGHTS, lease_rights
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
-from isolcpuset.topology.model import Cpu, Gpu, PciDevice, Topology
+from isolcpuset.topology.model import Cpu, Gpu, Nic, PciDevice, Topology
 from rig.control_plane import ApiError
 from rig.process import Child, wait_for
+from tests.kube.proxy import proxy_to
 
 REQUEST = "isolcpuset.io/request"
 ALLOCATION = "isolcpuset.io/allocation"
@@ -22,11 +28,26 @@ MACHINE = Topology(
     pci=tuple(PciDevice(f"0000:1{n}:00.0", "0302", "10de", numa=n // 4) for n in range(8)),
     gpus=tuple(Gpu(n, f"0000:1{n}:00.0", model="V100", uuid=f"GPU-{n}") for n in range(8)),
 )
+# The same, with a NIC of two VFs on each NUMA node.
+NETWORKED = replace(
+    MACHINE,
+    pci=MACHINE.pci + tuple(PciDevice(f"0000:2{n}:00.0", "0200", "8086", numa=n) for n in (0, 1)),
+    nics=tuple(
+        Nic(f"0000:2{n}:00.0", f"ens{n}", 100, vfs=(f"0000:2{n}:00.1", f"0000:2{n}:00.2"))
+        for n in (0, 1)
+    ),
+)
+ALL_GPUS = "gpus: 8, align: none"
+LEASE_SECONDS = 4
 
 
-def node_manifest(name, extra_labels=None, **spec):
+def gpus(allocation):
+    return [gpu["index"] for group in allocation["groups"] for gpu in group.get("gpus", [])]
+
+
+def node_manifest(name, extra_labels=None, machine=MACHINE, **spec):
     return {
-        "metadata": {"name": name, "labels": labels.encode(MACHINE) | (extra_labels or {})},
+        "metadata": {"name": name, "labels": labels.encode(machine) | (extra_labels or {})},
         "spec": spec,
         "status": {
             "allocatable": {"cpu": "4", "memory": "8Gi", "pods": "110"},
@@ -58,6 +79,7 @@ class Sandbox:
         self._folder = folder
         self._stack = stack
         self._children = []
+        self._binder_kubeconfig = None
         plane.create_service_account("default", self.name)
         stack.callback(self.remove, self.pods)
 
@@ -82,6 +104,26 @@ class Sandbox:
         spec["nodeSelector"] = {"test": self.name} | spec.get("nodeSelector", {})
         manifest = pod_manifest(name, request, annotations, **spec)
         return self.plane.request("POST", self.pods, manifest)["metadata"]["uid"]
+
+    def add_priority(self, value, **fields):
+        """The name of a new PriorityClass."""
+        name = f"{self.name}-{secrets.token_hex(2)}"
+        body = {"metadata": {"name": name}, "value": value, **fields}
+        self.create("/apis/scheduling.k8s.io/v1/priorityclasses", body)
+        probe = pod_manifest("probe", priorityClassName=name)
+
+        def admitted():  # admission reads classes from a cache
+            with suppress(ApiError):
+                return self.plane.request("POST", f"{self.pods}?dryRun=All", probe)
+
+        self.wait(admitted, "the priority class")
+        return name
+
+    def pod(self, name):
+        return self.plane.request("GET", f"{self.pods}/{name}")
+
+    def all_pods(self):
+        return {p["metadata"]["name"]: p for p in self.plane.request("GET", self.pods)["items"]}
 
     def patch_pod(self, name, patch):
         self.plane.request("PATCH", f"{self.pods}/{name}", patch)
@@ -125,6 +167,24 @@ class Sandbox:
 
         return self.wait(find, f"a {reason} event on {name} that says {text!r}")
 
+    def settle(self):
+        """Return once a binder has decided on all that happened to pods so far."""
+        name = f"marker-{secrets.token_hex(4)}"
+        self.add_pod(name)
+        self.wait_event(name, "Scheduled")
+        self.remove_pod(name)
+        return name
+
+    def leader(self, *binders):
+        """The one that binds a pod now."""
+        said = f"/{self.settle()}: Scheduled"
+        (leader,) = self.wait(lambda: [b for b in binders if said in b.log.read_text()], said)
+        return leader
+
+    def lease(self):
+        path = f"/apis/coordination.k8s.io/v1/namespaces/{self.name}/leases/{self.name}"
+        return self.plane.request("GET", path)["spec"]
+
     def wait(self, probe, what):
         def checked():
             for child in self._children:
@@ -134,18 +194,50 @@ class Sandbox:
         return wait_for(checked, what, timeout=120, every=0.05)
 
     def kubeconfig_with(self, rights):
-        """The credentials of an account that has these (verb, resource) rights and no others."""
-        kubeconfig = self.plane.service_account_kubeconfig("program", self.name)
-        rules = [{"apiGroups": [""], "verbs": [r[0]], "resources": [r[1]]} for r in rights]
-        metadata = {"name": self.name}
-        self.create(f"{RBAC}/clusterroles", {"metadata": metadata, "rules": rules})
-        binding = {
-            "metadata": metadata,
-            "roleRef": {"kind": "ClusterRole", "name": self.name},
-            "subjects": [{"kind": "ServiceAccount", "name": "program", "namespace": self.name}],
-        }
-        self.create(f"{RBAC}/clusterrolebindings", binding)
+        """The credentials of an account that has these rights and no others."""
+        account = f"{self.name}-{secrets.token_hex(2)}"
+        kubeconfig = self.plane.service_account_kubeconfig(account, self.name)
+        rules = defaultdict(list)
+        for right in (Right(*each) for each in rights):
+            rule = {
+                "apiGroups": [right.group],
+                "verbs": [right.verb],
+                "resources": [right.resource],
+            }
+            rules[right.namespace].append(
+                rule | {"resourceNames": [right.name] if right.name else []}
+            )
+        metadata = {"name": account}
+        subjects = [{"kind": "ServiceAccount", "name": account, "namespace": self.name}]
+        for namespace, granted in rules.items():
+            kind = "Role" if namespace else "ClusterRole"
+            path = f"{RBAC}/namespaces/{namespace}/role" if namespace else f"{RBAC}/clusterrole"
+            self.create(f"{path}s", {"metadata": metadata, "rules": granted})
+            role = {"kind": kind, "name": account}
+            self.create(
+                f"{path}bindings", {"metadata": metadata, "roleRef": role, "subjects": subjects}
+            )
         return kubeconfig
+
+    def binder_rights(self):
+        return [*RIGHTS, *lease_rights(self.name, self.name)]
+
+    def binder_kubeconfig(self):
+        if not self._binder_kubeconfig:
+            self._binder_kubeconfig = self.kubeconfig_with(self.binder_rights())
+        return self._binder_kubeconfig
+
+    def start_binder(self, kubeconfig=None, lease_seconds=LEASE_SECONDS, **settings):
+        """A replica with the least rights, on this test's Lease. `settings` go under `binder`."""
+        lease = {"name": self.name, "namespace": self.name, "seconds": lease_seconds}
+        config = self._folder / f"config-{secrets.token_hex(4)}.json"
+        config.write_text(json.dumps({"binder": {"lease": lease, **settings}}))
+        options = ["--kubeconfig", kubeconfig or self.binder_kubeconfig(), "--config", config]
+        return self.start("isolcpuset.cli.main", "binder", *options)
+
+    def start_proxy(self):
+        """A way to the API server for one binder: pass on its `kubeconfig`."""
+        return self._stack.enter_context(proxy_to(self.plane, self.binder_kubeconfig()))
 
     def start(self, module, *args):
         code = f"from {module} import main; main()"
@@ -156,9 +248,9 @@ class Sandbox:
         self._stack.callback(child.kill)
         return child
 
-    def stop(self, child, signal=None):
-        """Its exit status, after the signal or of its own accord."""
+    def stop(self, child, *signals):
+        """Its exit status, after the signals or of its own accord."""
         self._children.remove(child)
-        if signal:
+        for signal in signals:
             child.process.send_signal(signal)
         return child.process.wait(120)

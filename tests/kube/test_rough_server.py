@@ -3,6 +3,7 @@
 import asyncio
 import json
 from contextlib import aclosing, asynccontextmanager
+from types import SimpleNamespace
 
 import msgspec
 import pytest
@@ -40,8 +41,9 @@ def play(tmp_path):
     @asynccontextmanager
     async def serve(answers, requests):
         async def answer(request):
-            await request.read()
-            requests.append(request)
+            body = await request.read()
+            seen = {key: getattr(request, key) for key in ("method", "query", "headers")}
+            requests.append(SimpleNamespace(body=body, **seen))
             response = answers.pop(0) if answers else failure(418)
             if response is HANG_UP:
                 request.transport.close()
@@ -185,12 +187,29 @@ def test_a_bad_kubeconfig_is_named(tmp_path, text):
 
 
 def bind(wanted=lambda: True):
-    pod = Identity("u", "p", "default")
+    pod = Identity("u", "p", "default", "7")
     return lambda client: binding.bind(client, pod, "n1", {"k": "v"}, wanted=wanted, on_doubt=print)
 
 
-def pod(node="", uid="u"):
-    return web.json_response({"metadata": {"uid": uid}, "spec": {"nodeName": node}})
+def pod(node="", uid="u", version="7"):
+    metadata = {"uid": uid, "resourceVersion": version}
+    return web.json_response({"metadata": metadata, "spec": {"nodeName": node}})
+
+
+def test_a_bind_names_the_pods_version_and_follows_it(play):
+    refusal, requests = play(bind(), failure(409), pod(version="8"), web.Response())
+    assert refusal is None
+    sent = [json.loads(r.body)["metadata"] for r in requests if r.method == "POST"]
+    assert [(each["uid"], each["resourceVersion"]) for each in sent] == [("u", "7"), ("u", "8")]
+
+
+def test_a_write_to_the_pod_ends_the_doubt_and_an_unwanted_bind_is_not_sent_again(play):
+    answers = iter([True, False])
+    refusal, requests = play(
+        bind(lambda: next(answers)), HANG_UP, pod(version="8"), pod(version="8")
+    )
+    assert isinstance(refusal, UnreachableError)
+    assert [r.method for r in requests] == ["POST", "GET", "GET"]
 
 
 @pytest.mark.parametrize("lost", [lambda: HANG_UP, lambda: failure(504)], ids=["hang-up", "504"])
