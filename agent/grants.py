@@ -4,12 +4,18 @@ import re
 
 from msgspec import Struct, field
 
+from agent.devices import Holders, devices_of
 from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
 from isolcpuset.manifests.meta import Metadata
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, GroupGrant, parse_allocation
+from isolcpuset.placement.allocation import (
+    ALLOCATION_ANNOTATION,
+    Allocation,
+    GroupGrant,
+    parse_allocation,
+)
 from isolcpuset.placement.quantity import parse_quantity
 from isolcpuset.rpc import daemon_pb2 as pb
 
@@ -33,7 +39,13 @@ class _Spec(Struct, frozen=True, rename="camel"):
     containers: tuple[_Container, ...] = ()
 
 
+class _Condition(Struct, frozen=True, rename="camel"):
+    type: str = ""
+    last_transition_time: str | None = None
+
+
 class _Status(Struct, frozen=True, rename="camel"):
+    conditions: tuple[_Condition, ...] = ()
     container_statuses: tuple[_Container, ...] = ()
 
 
@@ -44,6 +56,12 @@ class NodePod(Struct, frozen=True):
     spec: _Spec
     status: _Status = _Status()
 
+    def seniority(self) -> tuple[str, str]:
+        """When it came to the node, which for a pod that waited is long after its creation."""
+        created = self.metadata.creation_timestamp or ""
+        times = (c.last_transition_time for c in self.status.conditions if c.type == "PodScheduled")
+        return next(times, None) or created, created
+
 
 class Grants:
     """The grants of the pods in a watch, oldest first."""
@@ -52,9 +70,11 @@ class Grants:
         self._events = events
         self._pods: dict[str, Identity] = {}
         self._grants: dict[str, pb.PodGrant] = {}
+        self._holders = Holders()
+        self._clashes: dict[str, str] = {}
 
     def snapshot(self) -> list[pb.PodGrant]:
-        return list(self._grants.values())
+        return [grant for uid, grant in self._grants.items() if uid not in self._clashes]
 
     def update(self, update: Update[NodePod]) -> None:
         match update:
@@ -63,7 +83,7 @@ class Grants:
                 present.update(item.identity.uid for item in unreadable)
                 for uid in self._pods.keys() - present:
                     self._remove(uid)
-                for item in sorted(items, key=lambda item: item.metadata.creation_timestamp or ""):
+                for item in sorted(items, key=NodePod.seniority):
                     self._set(item)
             case Changed(item):
                 self._set(item)
@@ -71,6 +91,9 @@ class Grants:
                 self._remove(identity.uid)
             case Unreadable():
                 pass  # it still exists, so it keeps what it holds
+        self._clashes = self._holders.settle()
+        for uid, clash in self._clashes.items():
+            self._events.warning(self._pods[uid], "GrantRefused", f"the agent refused: {clash}")
 
     def report_refusal(self, uid: str, reason: str) -> None:
         if pod := self._pods.get(uid):
@@ -83,10 +106,12 @@ class Grants:
             return
         identity = self._pods[meta.uid] = Identity(meta.uid, meta.name, meta.namespace)
         try:
-            grant = to_grant(pod)
+            allocation = _allocation(pod)
+            grant = _to_grant(meta, allocation)
         except InputError as error:
             self._events.warning(identity, "InvalidAllocation", f"{ALLOCATION_ANNOTATION}: {error}")
             return
+        self._holders.ask(identity, devices_of(allocation))
         try:
             grant.auto_join_container = _container_to_move(pod)
             if (latency := _wake_latency(pod)) is not None:
@@ -101,17 +126,20 @@ class Grants:
     def _remove(self, uid: str) -> None:
         self._pods.pop(uid, None)
         self._grants.pop(uid, None)
+        self._holders.release(uid)
         self._events.forget(uid)
 
 
-def to_grant(pod: NodePod) -> pb.PodGrant:
-    meta = pod.metadata
+def _allocation(pod: NodePod) -> Allocation:
     if pod.spec.scheduler_name != SCHEDULER_NAME:
         raise InputError(
             f"ignored, because the pod was scheduled by {pod.spec.scheduler_name}",
             hint=f"set schedulerName: {SCHEDULER_NAME}",
         )
-    allocation = parse_allocation(meta.annotations[ALLOCATION_ANNOTATION])
+    return parse_allocation(pod.metadata.annotations[ALLOCATION_ANNOTATION])
+
+
+def _to_grant(meta: Metadata, allocation: Allocation) -> pb.PodGrant:
     hint = "only the binder writes this annotation; recreate the pod"
     try:
         groups = [_to_group(group) for group in allocation.groups]

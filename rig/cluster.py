@@ -10,8 +10,9 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from isolcpuset.errors import Error
+from rig import accounts
 from rig.control_plane import ApiError, ControlPlane, Json
-from rig.guest import KUBECONFIG, NODE, Guest
+from rig.guest import NODE, Guest
 from rig.overlay import DAEMON_UNIT, WORKLOAD_IMAGE
 from rig.process import Child, tail, wait_for
 from rig.shell import GuestCrashed, Result
@@ -19,6 +20,7 @@ from rig.shell import GuestCrashed, Result
 T = TypeVar("T")
 
 AGENT_UNIT = "isolcpuset-agent.service"
+AGENT_KUBECONFIG = "/etc/kubernetes/isolcpuset-agent.kubeconfig"
 PODS = "/api/v1/namespaces/default/pods"
 IDLE = ("sleep", "infinity")
 
@@ -58,7 +60,8 @@ def pod_manifest(name: str, command: Sequence[str] = IDLE, *, request: object = 
 class Cluster:
     """Makes a node of a guest that was booted with the control plane's port.
 
-    Pods are named within the namespace `default`.
+    The binder, agent and hook run under deploy/'s accounts and policies. Pods are named within the
+    namespace `default`.
     """
 
     def __init__(self, plane: ControlPlane, guest: Guest) -> None:
@@ -67,9 +70,13 @@ class Cluster:
     def __enter__(self) -> Cluster:
         if self.guest.run(f"systemctl is-active {DAEMON_UNIT}", check=False).status:
             raise Error(f"the daemon did not start at boot:\n{self.guest.journal(DAEMON_UNIT)}")
-        kubeconfig = ("--kubeconfig", self.plane.kubeconfig)
+        accounts.install(self.plane)
+        kubeconfig = ("--kubeconfig", accounts.binder_kubeconfig(self.plane))
+        settings = self.plane.folder / "binder.yaml"
+        settings.write_text(f"binder: {{lease: {{namespace: {accounts.NAMESPACE}}}}}")
         log = self.plane.folder / "binder.log"
-        self.binder = Child(sys.executable, "-m", "isolcpuset", "binder", *kubeconfig, log=log)
+        options = (*kubeconfig, "--config", settings)
+        self.binder = Child(sys.executable, "-m", "isolcpuset", "binder", *options, log=log)
         try:
             self._start_node()
         except BaseException:
@@ -179,10 +186,13 @@ class Cluster:
     def _start_node(self) -> None:
         self.guest.start_kubelet(self.plane.guest_kubeconfig())
         self.wait(self._node_is_ready, "the node to be Ready")
+        token = accounts.agent_token(self.plane, accounts.node_reference(NODE))
+        kubeconfig = accounts.with_token(self.plane.guest_kubeconfig(), token)
+        self.guest.put(AGENT_KUBECONFIG, kubeconfig, mode=0o600)
         self.guest.run(f"""
             systemd-run -q --unit={AGENT_UNIT} -p Restart=on-failure \\
-                isolcpuset-agent --node {NODE} --kubeconfig {KUBECONFIG}
-            isolcpuset-nfd-hook --label-node {NODE} --kubeconfig {KUBECONFIG}
+                isolcpuset-agent --node {NODE} --kubeconfig {AGENT_KUBECONFIG}
+            isolcpuset-nfd-hook --label-node {NODE} --kubeconfig {AGENT_KUBECONFIG}
         """)
 
     def _node_is_ready(self) -> bool:

@@ -28,5 +28,5 @@ def lease_rights(namespace: str, name: str) -> tuple[Right, ...]:
     return (
         Right("create", *leases, namespace=namespace),
         Right("get", *leases, namespace=namespace, name=name),
-        Right("patch", *leases, namespace=namespace, name=name),
+        Right("update", *leases, namespace=namespace, name=name),
     )

@@ -160,6 +160,29 @@ def test_a_bad_pod_gets_one_warning_and_harms_no_other(sandbox, daemon):
 
 
 @pytest.mark.apiserver
+def test_a_device_that_an_older_pod_holds_is_refused_until_that_pod_is_gone(sandbox, daemon):
+    vf, whole = {"name": "a", "vf": "0000:1b:00.2"}, {"name": "b", "address": "0000:1c:00.0"}
+    daemon.start()
+    start(sandbox, daemon)
+    add(sandbox, "old", allocation({"gpus": [{"index": 0, "uuid": "GPU-a"}], "nics": [vf, whole]}))
+    wait_for_grants(sandbox, daemon, "old")
+    clashes = {
+        "moved": ("GPU 1", {"gpus": [{"index": 1, "uuid": "GPU-a"}]}),
+        "no-uuid": ("GPU 0", {"gpus": [{"index": 0}]}),
+        "vf": ("VF 0000:1b:00.2", {"nics": [vf]}),
+        "whole": ("NIC 0000:1c:00.0", {"nics": [whole]}),
+    }
+    for name, (device, group) in clashes.items():
+        add(sandbox, name, allocation(group))
+        sandbox.wait_event(name, "GrantRefused", f"{device} is held by {sandbox.name}/old")
+    others = {"gpus": [{"index": 0, "uuid": "GPU-b"}], "nics": [vf | {"vf": "0000:1b:00.3"}]}
+    add(sandbox, "neighbour", allocation(others))
+    wait_for_grants(sandbox, daemon, "old", "neighbour")
+    sandbox.remove_pod("old")
+    wait_for_grants(sandbox, daemon, "neighbour", "moved", "vf", "whole")
+
+
+@pytest.mark.apiserver
 def test_an_agent_that_may_not_list_pods_says_so_and_revokes_nothing(sandbox, daemon):
     daemon.start()
     agent = start(sandbox, daemon, rights=[("create", "events")])

@@ -1,7 +1,13 @@
 """Discover, label, bind, isolate, prove: real pods on a real kubelet and kernel."""
 
+import json
+
 from isolcpuset.topology.cpuset import CpuSet
-from rig.cluster import pod_manifest
+from rig.accounts import binder_kubeconfig
+from rig.cluster import PODS, pod_manifest
+from rig.guest import NODE
+from rig.process import run
+from rig.tools import tool
 from rig.workloads import allowed_cpus, intruder, joiner
 
 JAILED = CpuSet.parse("0-1,4-5")
@@ -66,6 +72,22 @@ def test_a_waiting_pod_gets_the_core_that_another_gives_up(cluster):
 
     cluster.delete("first")
     assert joined(cluster, "third") == first
+
+
+def test_an_overlapping_grant_is_refused_and_reported(cluster, tmp_path):
+    cluster.create(pod_manifest("holder", request=ONE_CPU))
+    twice = {"isolcpuset.io/allocation": json.dumps(cluster.wait_for_allocation("holder"))}
+    cluster.wait(lambda: cluster.status().get("grants"), "the first grant")
+    # The real binder leaves it waiting, so the test can bind it as a faulty one would.
+    cluster.create(pod_manifest("twin", request={"groups": [{"cpus": 64}]}))
+    binding = tmp_path / "binding.json"
+    metadata = {"name": "twin", "annotations": twice}
+    binding.write_text(json.dumps({"metadata": metadata, "target": {"name": NODE}}))
+    kubectl = tool("kubectl"), "--kubeconfig", binder_kubeconfig(cluster.plane)
+    run(*kubectl, "create", "--raw", f"{PODS}/twin/binding", "-f", binding)
+
+    assert "are held by default/holder" in cluster.wait_for_event("twin", "GrantRefused")
+    assert [grant["holder"] for grant in cluster.status()["grants"]] == ["default/holder"]
 
 
 def test_a_pod_without_a_grant_does_not_start_its_command(cluster):

@@ -1,0 +1,150 @@
+# Both policies name an account of rbac.yaml in matchConditions: adjust them together.
+
+# An agent or hook writes only about the node that its token is bound to.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: isolcpuset-agent
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [nodes, events]
+      - apiGroups: [nfd.k8s-sigs.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nodefeatures]
+  matchConditions:
+    - name: the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:isolcpuset:agent'
+  variables:
+    - name: node
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: prefix
+      expression: "'isolcpuset.feature.node.kubernetes.io/'"
+    - name: kind
+      expression: request.kind.kind
+    # Untyped, since the three kinds have different fields.
+    - name: new
+      expression: dyn(object)
+    - name: old
+      expression: "oldObject == null ? dyn(object) : dyn(oldObject)"
+    - name: labels
+      expression: "[variables.old, variables.new].map(o, o.metadata.?labels.orValue({}))"
+  validations:
+    - expression: variables.node != ''
+      reason: Forbidden
+      message: the agent's token names no node; use a pod's token, or one bound to the Node
+    - expression: variables.kind != 'Node' || variables.new.metadata.name == variables.node
+      reason: Forbidden
+      messageExpression: "'this agent may change only the Node ' + variables.node"
+    - expression: >-
+        variables.kind != 'Node' || (
+          variables.new.?spec == variables.old.?spec
+          && variables.new.metadata.?annotations == variables.old.metadata.?annotations
+          && variables.new.metadata.?finalizers == variables.old.metadata.?finalizers
+          && variables.new.metadata.?ownerReferences == variables.old.metadata.?ownerReferences
+          && variables.labels.all(labels, labels.all(key, key.startsWith(variables.prefix)
+            || variables.labels[0][?key] == variables.labels[1][?key])))
+      reason: Forbidden
+      messageExpression: "'this agent may change only the labels under ' + variables.prefix"
+    - expression: >-
+        variables.kind != 'NodeFeature' || (
+          variables.new.metadata.name == 'isolcpuset-' + variables.node
+          && variables.labels[1][?'nfd.node.kubernetes.io/node-name'].orValue('') == variables.node)
+      reason: Forbidden
+      messageExpression: "'this agent may write only the NodeFeature of ' + variables.node"
+    # NodeFeatureRules turn features into other labels, and into taints.
+    - expression: >-
+        variables.kind != 'NodeFeature' || (
+          variables.new.spec.?labels.orValue({}).all(key, key.startsWith(variables.prefix))
+          && ['flags', 'attributes', 'instances'].all(
+            set, size(variables.new.spec.?features[?set].orValue({})) == 0))
+      reason: Forbidden
+      messageExpression: "'this agent may publish only the labels under ' + variables.prefix"
+    - expression: >-
+        variables.kind != 'Event' || [variables.old, variables.new].all(event,
+          event.?source.?component.orValue('') == 'isolcpuset-agent'
+          && event.?source.?host.orValue('') == variables.node
+          && event.?reportingComponent.orValue('') in ['', 'isolcpuset-agent']
+          && event.?reportingInstance.orValue('') in ['', variables.node]
+          && event.involvedObject.?kind.orValue('') == 'Pod')
+      reason: Forbidden
+      messageExpression: >-
+        'this agent may write only events on pods, as isolcpuset-agent on ' + variables.node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: isolcpuset-agent
+spec:
+  policyName: isolcpuset-agent
+  validationActions: [Deny]
+---
+# Only the binder says which hardware a pod has.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: isolcpuset-allocation
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        # A status update and both forms of Binding also write a pod's annotations.
+        resources: [pods, pods/status, pods/binding, bindings]
+  matchConditions:
+    - name: not-the-binder
+      expression: request.userInfo.username != 'system:serviceaccount:isolcpuset:binder'
+  variables:
+    - name: after
+      expression: object.metadata.?annotations.orValue({})
+    - name: before
+      expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
+    - name: forged
+      expression: >-
+        ['isolcpuset.io/allocation', 'isolcpuset.io/gpus', 'alibabacloud.com/device-allocation']
+        .filter(key, variables.after[?key] != variables.before[?key])
+    - name: networks
+      expression: >-
+        [variables.before, variables.after].map(a, a[?'k8s.v1.cni.cncf.io/networks'].orValue(''))
+  validations:
+    - expression: size(variables.forged) == 0
+      reason: Forbidden
+      messageExpression: "'only the isolcpuset binder may write the annotation ' + variables.forged[0]"
+    # Multus matches JSON keys in any case, and a letter may be written as an escape.
+    - expression: >-
+        variables.networks[0] == variables.networks[1]
+        || !variables.networks.exists(text, text.matches(r'(?i)deviceid|\\u00[4-7]'))
+      reason: Forbidden
+      message: >-
+        only the isolcpuset binder may write a k8s.v1.cni.cncf.io/networks that names a deviceID;
+        ask for nics in isolcpuset.io/request
+    # The binder's books read a bound pod's request for where its traffic goes.
+    - expression: >-
+        !('isolcpuset.io/allocation' in variables.before)
+        || oldObject.spec.?nodeName.orValue('') == ''
+        || variables.after[?'isolcpuset.io/request'] == variables.before[?'isolcpuset.io/request']
+      reason: Forbidden
+      message: isolcpuset.io/request cannot change once the pod is bound; recreate the pod
+    - expression: >-
+        oldObject != null || request.kind.kind != 'Pod'
+        || object.spec.?nodeName.orValue('') == '' || !('isolcpuset.io/request' in variables.after)
+      reason: Forbidden
+      message: >-
+        a pod with spec.nodeName bypasses the binder, so its isolcpuset.io/request would get
+        nothing; choose the node with a nodeSelector
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: isolcpuset-allocation
+spec:
+  policyName: isolcpuset-allocation
+  validationActions: [Deny]

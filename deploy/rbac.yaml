@@ -1,0 +1,82 @@
+# The accounts of isolcpuset and their rights. Apply policy.yaml too: it narrows the agent's.
+apiVersion: v1
+kind: Namespace
+metadata: {name: isolcpuset}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: binder, namespace: isolcpuset}
+---
+# The agent and the hook of every node.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: agent, namespace: isolcpuset}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: isolcpuset-binder}
+rules:
+  - apiGroups: [""]
+    resources: [nodes, namespaces, persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: isolcpuset-binder}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: isolcpuset-binder}
+subjects: [{kind: ServiceAccount, name: binder, namespace: isolcpuset}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: isolcpuset-binder, namespace: isolcpuset}
+rules:
+  # RBAC cannot hold `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [isolcpuset-binder]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: isolcpuset-binder, namespace: isolcpuset}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: isolcpuset-binder}
+subjects: [{kind: ServiceAccount, name: binder, namespace: isolcpuset}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: isolcpuset-agent}
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # Only the hook's --label-node needs `patch`.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: isolcpuset-agent}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: isolcpuset-agent}
+subjects: [{kind: ServiceAccount, name: agent, namespace: isolcpuset}]
