@@ -4,29 +4,43 @@ from pathlib import Path
 
 import click
 
-from isolcpuset.command import log_to_stderr
+from isolcpuset.cli.sources import config_option, kubeconfig_option
 
 
 @click.command("binder")
-@click.option(
-    "--kubeconfig",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Default: $KUBECONFIG, else the pod's service account, else ~/.kube/config.",
-)
-def command(kubeconfig: Path | None) -> None:
+@kubeconfig_option
+@config_option
+@click.option("--listen", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+@click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: text.")
+def command(
+    *, kubeconfig: Path | None, config: Path | None, listen: str | None, log_format: str | None
+) -> None:
     """Schedule the pods whose schedulerName is `isolcpuset`.
 
     Chooses a node and its CPUs, GPUs and NICs from Node labels, and writes both in one Binding.
-    Runs until SIGTERM or Ctrl-C. Run one binder in a cluster.
+    Runs until SIGTERM or Ctrl-C. Replicas elect one leader through a Lease; the rest stand by.
 
     \b
     Example:
       isolcpuset binder --kubeconfig ~/.kube/config
+      isolcpuset binder --config binder.yaml --listen 127.0.0.1:9090
     """
     # `isolcpuset --help` loads this module, and has no use for aiohttp or the matcher.
-    from isolcpuset.kube.tasks import run_until_signal
-    from isolcpuset.scheduler.binder import serve
+    import uvloop
+    from msgspec.structs import replace
 
-    log_to_stderr()
-    run_until_signal(serve(kubeconfig))
+    from isolcpuset.kube.tasks import run_until_signal
+    from isolcpuset.manifests.binder_settings import address
+    from isolcpuset.manifests.config import load_config
+    from isolcpuset.placement.fields import Field
+    from isolcpuset.scheduler.logs import start_logging
+    from isolcpuset.scheduler.service import serve
+
+    loaded = load_config(config)
+    settings = replace(
+        loaded.binder,
+        listen=address(Field(listen, "--listen")) or loaded.binder.listen,
+        log_format=log_format or loaded.binder.log_format,
+    )
+    start_logging(settings.log_format, settings.log_level)
+    run_until_signal(serve(kubeconfig, replace(loaded, binder=settings)), run=uvloop.run)

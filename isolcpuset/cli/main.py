@@ -13,6 +13,7 @@ COMMANDS = (
     "daemon",
     "doctor",
     "explain",
+    "fleet",
     "jitter",
     "labels",
     "pick",

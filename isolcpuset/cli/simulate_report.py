@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from isolcpuset.cli.sources import escaped
 from isolcpuset.placement.allocation import GroupGrant, HelperGrant
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
 from isolcpuset.placement.places import Place
@@ -81,11 +82,6 @@ def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -
             table.add_section()
         table.add_row(*(Text("\n".join(map(escaped, cell.split("\n")))) for cell in row))
     return table
-
-
-def escaped(text: str) -> str:
-    """Names come from files, and must not reach the terminal as escape sequences."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _placed_rows(pod: Pod, placement: Placement) -> Iterator[tuple[str, ...]]:

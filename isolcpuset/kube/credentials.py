@@ -9,6 +9,8 @@ from typing import Any
 
 from isolcpuset.errors import InputError
 
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+
 _HINT = "pass --kubeconfig with a file that works with `kubectl --kubeconfig FILE get nodes`"
 
 
@@ -41,13 +43,13 @@ def load_credentials(kubeconfig: Path | str | None) -> Credentials:
 
     client, config = import_module("kubernetes.client"), import_module("kubernetes.config")
 
-    path = kubeconfig or os.environ.get("KUBECONFIG")
-    in_cluster = not path and "KUBERNETES_SERVICE_HOST" in os.environ
-    path = path or "~/.kube/config"
+    in_cluster = _in_cluster(kubeconfig)
+    path = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     settings = client.Configuration()
     try:
         if in_cluster:
-            config.load_incluster_config(settings)
+            files = str(SERVICE_ACCOUNT / "token"), str(SERVICE_ACCOUNT / "ca.crt")
+            config.incluster_config.InClusterConfigLoader(*files).load_and_set(settings)
         else:
             config.load_kube_config(str(path), client_configuration=settings, persist_config=False)
         return _convert(settings)
@@ -56,6 +58,21 @@ def load_credentials(kubeconfig: Path | str | None) -> Credentials:
         source = "the pod's service account" if in_cluster else f"kubeconfig {path}"
         cause = " ".join(str(error).split())
         raise InputError(f"cannot use {source}: {cause}", hint=_HINT) from error
+
+
+def own_namespace(kubeconfig: Path | str | None) -> str | None:
+    """The pod's, if its service account is in use. A kubeconfig may name another cluster."""
+    if not _in_cluster(kubeconfig):
+        return None
+    try:
+        return (SERVICE_ACCOUNT / "namespace").read_text().strip() or None
+    except FileNotFoundError:
+        return None
+
+
+def _in_cluster(kubeconfig: Path | str | None) -> bool:
+    named = kubeconfig or os.environ.get("KUBECONFIG")
+    return not named and "KUBERNETES_SERVICE_HOST" in os.environ
 
 
 def _convert(settings: Any) -> Credentials:

@@ -14,14 +14,17 @@ _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 
 class Right(NamedTuple):
-    """A verb on a resource, such as `pods/binding`, in every namespace."""
+    """A verb on a resource, such as `pods/binding`, in every namespace unless one is named."""
 
     verb: str
     resource: str
     group: str = ""
+    namespace: str = ""
+    name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.verb} {self.resource}"
+        where = f" in {self.namespace}" if self.namespace else ""
+        return f"{self.verb} {self.resource}{where}"
 
 
 class _Verdict(msgspec.Struct):
@@ -37,7 +40,7 @@ async def require(client: Client, rights: Sequence[Right]) -> None:
     if missing := [str(right) for right, ok in zip(rights, verdicts, strict=True) if not ok]:
         raise Error(
             f"{client.server} does not let this user {', '.join(missing)}",
-            hint="grant those rights with a ClusterRole and a ClusterRoleBinding",
+            hint="grant those rights with a ClusterRole or a Role, and its binding",
         )
 
 
@@ -48,6 +51,8 @@ async def _allowed(client: Client, right: Right) -> bool:
         "group": right.group,
         "resource": resource,
         "subresource": subresource,
+        "namespace": right.namespace,
+        "name": right.name,
     }
     answer = await client.post(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
     try:

@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 
@@ -19,7 +19,11 @@ async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
         task.result()
 
 
-def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
+def run_until_signal(
+    main: Coroutine[Any, Any, None],
+    *,
+    run: Callable[[Coroutine[Any, Any, None]], None] = asyncio.run,
+) -> None:
     """Run `main`; SIGTERM or SIGINT cancels it, waits for its clean-up, and returns."""
 
     async def supervise() -> None:
@@ -28,4 +32,4 @@ def run_until_signal(main: Coroutine[Any, Any, None]) -> None:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         await race(main, stop.wait())
 
-    asyncio.run(supervise())
+    run(supervise())

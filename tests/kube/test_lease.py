@@ -91,8 +91,8 @@ def test_a_renewal_outlasts_lost_answers_and_counts_from_before_it_was_sent(room
     class Lossy(Client):
         losses = 3
 
-        async def patch(self, *args):
-            answer = await super().patch(*args)
+        async def put(self, *args):
+            answer = await super().put(*args)
             room.time += 5
             self.losses -= 1
             if self.losses >= 0:

@@ -1,0 +1,75 @@
+"""Void the Bindings that an earlier leader may still have on their way.
+
+Each names its pod's resourceVersion as a precondition. Once every unbound pod has been written
+to, each of them has either landed, where a list will show it, or can never land.
+"""
+
+import asyncio
+import logging
+import secrets
+from collections.abc import Iterator
+from http import HTTPStatus
+
+import msgspec
+
+from isolcpuset.kube.backoff import Backoff
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.watch import Identity, Watch
+from isolcpuset.manifests.pods import SCHEDULER_NAME
+
+log = logging.getLogger(__name__)
+
+TERM_ANNOTATION = "isolcpuset.io/term"
+WRITERS = 32
+_UNBOUND = {"fieldSelector": f"spec.nodeName=,spec.schedulerName={SCHEDULER_NAME}"}
+_STRATEGIC = "application/strategic-merge-patch+json"
+
+
+class _Pod(msgspec.Struct):
+    metadata: Identity
+
+
+async def fence(client: Client) -> None:
+    """Returns only when that is certain of every pod, however long it takes."""
+    mark = secrets.token_hex(8)  # a patch that changes nothing keeps the version
+    fenced: set[str] = set()
+    backoff = Backoff(limit=2)
+    while failures := await _sweep(client, mark, fenced):
+        log.warning("cannot bind before waiting pods are fenced, will retry: %s", failures[0])
+        await asyncio.sleep(backoff.next())
+    log.info("fenced %d waiting pods", len(fenced))
+
+
+async def _sweep(client: Client, mark: str, fenced: set[str]) -> list[KubeError]:
+    failures: list[KubeError] = []
+
+    async def write(pods: Iterator[Identity]) -> None:
+        for pod in pods:
+            try:
+                await _touch(client, pod, mark)
+            except KubeError as error:
+                if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
+                    failures.append(error)
+                    continue
+            fenced.add(pod.uid)
+
+    try:
+        listed = await Watch(client, "/api/v1/pods", _Pod, selector=_UNBOUND).list_all()
+    except KubeError as error:
+        return [error]
+    left = (pod.metadata for pod in listed.items if pod.metadata.uid not in fenced)
+    await asyncio.gather(*(write(left) for _ in range(WRITERS)))
+    return failures
+
+
+async def _touch(client: Client, pod: Identity, mark: str) -> None:
+    path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status"
+    try:
+        await client.patch(path, {"metadata": {"annotations": {TERM_ANNOTATION: mark}}})
+    except ApiError as error:
+        if error.transient or error.status == HTTPStatus.NOT_FOUND:
+            raise
+        # One pod with no room for an annotation, or a policy against it, must not stop the rest.
+        condition = {"type": TERM_ANNOTATION, "status": "True", "message": mark}
+        await client.patch(path, {"status": {"conditions": [condition]}}, content_type=_STRATEGIC)
