@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from isolcpuset.manifests.files import Objects
+from isolcpuset.manifests.files import Objects, furnish
 from isolcpuset.manifests.nodes import to_node
 from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest, to_pod
 from isolcpuset.placement.allocation import Allocation, GroupGrant
@@ -23,11 +23,12 @@ Facts = dict[str, Any]
 
 def explain(manifest: PodManifest, objects: Objects, settings: Settings) -> Facts:
     # Gates are noted apart, so that the rest can say what will happen when they lift.
-    pod = _pod(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
+    pod = to_pod(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
     facts: Facts = {"pod": pod.key, "state": "finished", "notes": list(_notes(manifest))}
     if pod.finished:
         return facts | {"node": pod.node}
     fleet = fleet_of(objects, settings)
+    pod = _keyed(furnish(fleet, objects.surroundings).resolve(pod))
     if not pod.node:
         return facts | {"state": "waiting"} | _prospects(fleet, pod)
     node = fleet.node(pod.node)
@@ -36,9 +37,8 @@ def explain(manifest: PodManifest, objects: Objects, settings: Settings) -> Fact
     return facts | {"state": "bound"} | _seat(fleet, pod.node, pod.allocation) | {"strays": strays}
 
 
-def _pod(manifest: PodManifest) -> Pod:
+def _keyed(pod: Pod) -> Pod:
     """Names are unique, while in a file a pod copied by hand keeps the UID of its original."""
-    pod = to_pod(manifest)
     return replace(pod, uid=pod.key)
 
 
@@ -49,7 +49,7 @@ def fleet_of(objects: Objects, settings: Settings) -> Fleet:
         fleet.set_node(to_node(node))
     for pod in objects.pods:
         if pod.spec.node_name:
-            fleet.confirm(_pod(pod))
+            fleet.confirm(_keyed(to_pod(pod)))
     return fleet
 
 

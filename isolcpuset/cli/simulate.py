@@ -16,7 +16,8 @@ from isolcpuset.cli.sources import read_files, warn
 from isolcpuset.command import json_option
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
-from isolcpuset.manifests.files import Objects
+from isolcpuset.manifests.files import Objects, furnish
+from isolcpuset.placement.fleet import Fleet
 from isolcpuset.placement.settings import Ranking, Settings
 from isolcpuset.simulator.example import example
 from isolcpuset.simulator.page import render
@@ -88,7 +89,9 @@ def command(
         else:
             print_comparison(console, outcomes)
         return
-    simulation = simulate(objects.nodes, objects.pods, variants[0], advise=True)
+    simulation = simulate(
+        objects.nodes, objects.pods, variants[0], advise=True, surroundings=objects.surroundings
+    )
     warn(simulation.warnings())
     if html is not None:
         _write_page(html, simulation)
@@ -114,7 +117,8 @@ def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
 
 
 def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
-    arrivals = read_trace(path, [*objects.templates, *objects.pods])
+    storage = furnish(Fleet(), objects.surroundings)
+    arrivals = read_trace(path, [*objects.templates, *objects.pods], storage)
     start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
     warn(start.warnings())
     problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
@@ -125,7 +129,14 @@ def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[
     ) as bar:
         tasks = [bar.add_task(each.ranking.value, total=len(arrivals)) for each in variants]
         return [
-            replay(nodes, arrivals, settings, running=running, tick=partial(bar.advance, task))
+            replay(
+                nodes,
+                arrivals,
+                settings,
+                running=running,
+                surroundings=objects.surroundings,
+                tick=partial(bar.advance, task),
+            )
             for settings, task in zip(variants, tasks, strict=True)
         ]
 

@@ -15,7 +15,8 @@ from isolcpuset.placement.table import Mask, Table
 
 PORTS = "node(s) didn't have free ports for the requested pod ports"
 CLAIM_IN_USE = (
-    "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod access mode"
+    "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode"
+    " already in-use by another pod"
 )
 SKEW = "node(s) didn't match pod topology spread constraints"
 AFFINITY = "node(s) didn't match pod affinity rules"
@@ -78,7 +79,7 @@ class Company:
             yield Check(~self._near(term.topology_key, self._count(term, gone)), REPELLED)
 
     def _attracted(self, gone: Sequence[Pod]) -> Mask:
-        """Only a pod that meets all the terms counts for any. The first of a group goes anywhere."""
+        """A pod counts only if it meets all the terms. The first of a group goes anywhere."""
         terms = self._pod.affinity
         query = Query(tuple(term.peers for term in terms))
         counts = self._count(query, gone)

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.placement.fleet import Fleet, Placement
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
@@ -46,6 +47,7 @@ def replay(
     settings: Settings,
     *,
     running: Iterable[Pod] = (),
+    surroundings: Iterable[Surrounding] = (),
     tick: Callable[[], object] = lambda: None,
 ) -> Outcome:
     """A pod that fits nowhere is rejected. At one instant, departures come before arrivals.
@@ -55,6 +57,7 @@ def replay(
     ordered = sorted(arrivals, key=lambda arrival: arrival.at)
     meter = _Meter(start=ordered[0].at if ordered else 0.0)
     fleet = Fleet(settings, clock=lambda: meter.now)
+    furnish(fleet, surroundings)
     for node in nodes:
         fleet.set_node(node)
     for pod in running:

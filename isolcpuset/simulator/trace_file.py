@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.pods import PodManifest, PodStatus, to_pod
+from isolcpuset.manifests.volumes import Storage
 from isolcpuset.placement.fields import Field
 from isolcpuset.placement.pod import Pod
 from isolcpuset.reader import parse_document, read_text
@@ -22,21 +23,23 @@ MAX_SECONDS = 1e12
 _EXAMPLE = "write, for example, {version: 1, arrivals: [{at: 0, pod: default/a, lasts: 60}]}"
 
 
-def read_trace(path: Path | str, templates: Iterable[PodManifest]) -> list[Arrival]:
+def read_trace(
+    path: Path | str, templates: Iterable[PodManifest], storage: Storage | None = None
+) -> list[Arrival]:
     """Of templates with one name, the last counts."""
     text = read_text(path)
     known = {f"{pod.metadata.namespace}/{pod.metadata.name}": pod for pod in templates}
     try:
-        return _arrivals(Field(parse_document(text)), known)
+        return _arrivals(Field(parse_document(text)), known, storage or Storage())
     except InputError as error:
         raise error.within(str(path)) from error
 
 
-def _arrivals(document: Field, known: Mapping[str, PodManifest]) -> list[Arrival]:
+def _arrivals(document: Field, known: Mapping[str, PodManifest], storage: Storage) -> list[Arrival]:
     fields = document.record("version", "arrivals")
     if fields["version"].count(limit=2**31) != VERSION:
         raise fields["version"].error(f"must be {VERSION}", hint=_EXAMPLE)
-    template = cache(lambda key: _afresh(known[key]))
+    template = cache(lambda key: storage.resolve(_afresh(known[key])))
     arrivals = []
     for item in fields["arrivals"].items(limit=MAX_ARRIVALS, hint=_EXAMPLE):
         entry = item.record("at", "pod", "lasts")

@@ -2,7 +2,7 @@ import pytest
 
 from tests.placement.machines import fleet_of, node, pod
 
-TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "zone"}]}
+TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}
 
 
 def cpu(amount, **fields):
@@ -34,13 +34,10 @@ def test_the_effective_request(spec, millicores):
 @pytest.mark.parametrize(
     ("spec", "words"),
     [
-        ({"affinity": {"podAffinity": TERMS}}, "required pod affinity"),
-        ({"affinity": {"podAntiAffinity": TERMS}}, "required pod anti-affinity"),
-        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, "spread"),
-        ({"containers": [{"ports": [{"hostPort": 80}]}]}, "host ports"),
-        ({"containers": [{"ports": [{"containerPort": 80}]}], "hostNetwork": True}, "host ports"),
-        ({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}, "volume claims"),
-        ({"volumes": [{"ephemeral": {}}]}, "volume claims"),
+        ({"affinity": {"podAffinity": TERMS}}, "no topologyKey"),
+        ({"affinity": {"podAntiAffinity": TERMS}}, "no topologyKey"),
+        ({"topologySpreadConstraints": [{"topologyKey": "zone"}]}, "needs a maxSkew"),
+        ({"volumes": [{"name": "lun", "iscsi": {}}]}, "inline disk 'lun'"),
         ({"resourceClaims": [{"name": "fpga"}]}, "resource claims"),
         ({"schedulingGates": [{"name": "quota"}]}, "scheduling gates (quota)"),
         ({"containers": [cpu("lots")]}, "cpu: 'lots' is not a quantity"),

@@ -47,13 +47,18 @@ def test_a_deployment_adds_only_the_replicas_that_it_lacks(has_replica_set):
 
 def test_a_stateful_set_fills_its_ordinals():
     pods = pods_of(
-        workload("StatefulSet", replicas=3, ordinals={"start": 5}, volumeClaimTemplates=[{}]),
+        workload(
+            "StatefulSet",
+            replicas=3,
+            ordinals={"start": 5},
+            volumeClaimTemplates=[{"metadata": {"name": "data"}}],
+        ),
         pod_document("web-5", nodeName="n"),
         pod_document("web-6", nodeName="n", phase="Failed"),
     )
     nodes = {pod.metadata.name: pod.spec.node_name for pod in pods}
     assert nodes == {"web-5": "n", "web-6": "", "web-7": ""}
-    assert "persistent volume claims" in to_pod(pods[0]).problem
+    assert to_pod(pods[0]).claims == ("data-web-6",)
 
 
 def test_priority_classes_fill_in_for_admission():
