@@ -3,16 +3,17 @@
 from collections import Counter
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.watch import Watch
-from isolcpuset.manifests.files import Objects, Surrounding
+from isolcpuset.manifests.files import Objects
 from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
 
-_SURROUNDINGS: dict[str, type[Surrounding]] = {
+_SURROUNDINGS: dict[str, type[Any]] = {
     "Namespace": NamespaceManifest,
     "PersistentVolumeClaim": ClaimManifest,
     "PersistentVolume": VolumeManifest,

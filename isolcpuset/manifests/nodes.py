@@ -1,5 +1,6 @@
 """The fields of a Node that matter here, and what they mean for placement."""
 
+from functools import lru_cache
 from sys import intern
 
 from msgspec import field
@@ -11,6 +12,7 @@ from isolcpuset.placement.partitions import PARTITIONS_LABEL
 from isolcpuset.placement.selectors import Taint
 from isolcpuset.placement.shape import Shape, shape_of
 from isolcpuset.topology import labels
+from isolcpuset.topology.model import Topology
 
 # NHD's names, which its users' nodes already carry.
 GROUPS_LABEL = "NHD_GROUP"
@@ -73,9 +75,27 @@ def to_node(manifest: NodeManifest) -> Node:
     )
 
 
+class _Same:
+    """A key by identity. Equal nodes share one topology, and hashing it visits every CPU."""
+
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+
+    def __hash__(self) -> int:
+        return id(self.topology)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.topology is self.topology
+
+
+@lru_cache(maxsize=512)
+def _shape(same: _Same) -> Shape:
+    return shape_of(same.topology)
+
+
 def _hardware(sealed: dict[str, str]) -> tuple[Shape, dict[int, str]]:
     topology, ids = labels.decode_shape(sealed), labels.decode_identities(sealed)
     if (len(ids.uuids), len(ids.macs)) != (len(topology.gpus), len(topology.nics)):
         labels.with_identities(topology, ids)  # raises, in the codec's words
     pairs = zip(topology.gpus, ids.uuids, strict=True)
-    return shape_of(topology), {gpu.index: uuid for gpu, uuid in pairs if uuid}
+    return _shape(_Same(topology)), {gpu.index: uuid for gpu, uuid in pairs if uuid}

@@ -45,7 +45,8 @@ class Ranker:
         if tiers is None:
             return scores
         scores = scores.astype(float) - scores.min()
-        return tiers + scores / (2 * scores.max() or 1)
+        tiered: Scores = tiers + scores / (2 * scores.max() or 1)
+        return tiered
 
     def _by_setting(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
         if self._objective:
