@@ -64,6 +64,10 @@ def cheapest_eviction(
     return _Search(fleet, pod, allowed).run(evictable)
 
 
+def _kind(node: Node) -> Hashable:
+    return node.shape, node.partition_table, *node.allocatable.items()
+
+
 class _OutOfStepsError(Exception):
     pass
 
@@ -76,7 +80,7 @@ class _Search:
         self._bounds = Bounds(pod, company.minds if company else None)
         # Reservations and rules on other pods set apart nodes that look alike.
         self._sharing = not (fleet.settings.reservations or company)
-        self._hopeless: dict[Hashable, bool] = {}  # by shape and table: too small even if empty
+        self._hopeless: dict[Hashable, bool] = {}  # by `_kind`: too small even if empty
         self._settled: set[Hashable] = set()
         self._best: Eviction | None = None
         self._bar: tuple[Cost, str, list[int]] | None = None  # the best one's rank
@@ -104,7 +108,7 @@ class _Search:
             rough, name = heapq.heappop(queue)
             node = self._fleet.node(name)
             assert node is not None
-            if self._hopeless.get((node.shape, node.partition_table)):
+            if self._hopeless.get(_kind(node)):
                 continue
             if name in summed:
                 self._visit(node, *summed[name])
@@ -126,7 +130,7 @@ class _Search:
             return
         vetoes, ways = self._vetoes, self._bounds.ways(sums)
         if not self._fit(node.name, pods):
-            kind = node.shape, node.partition_table
+            kind = _kind(node)
             if self._sharing and kind not in self._hopeless:
                 self._hopeless[kind] = not self._fit(node.name, self._fleet.pods_on(node.name))
         elif all(ways) or not self._fit(node.name, ()):

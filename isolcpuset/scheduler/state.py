@@ -210,6 +210,7 @@ class State:
             own, pod.namespace, node, placement.allocation, self._config
         )
         self.fleet.assume(pod, placement)
+        self.preemptor.saw(pod)
         self._reports.forget(pod.uid)
         self.decisions[pod.uid] = Decision(waiting.identity, placement, node, annotations)
         return self.decisions[pod.uid]
