@@ -101,7 +101,9 @@ async def until(bound: dict[str, float], count: int, child: Child) -> None:
 async def cpu_once_idle(process: psutil.Process) -> float:
     """Events trail the Bindings, and are part of the cost."""
     before, spent = -1.0, sum(process.cpu_times()[:2])
-    while spent - before > 0.015:
+    for _ in range(60):
+        if spent - before < 0.025:
+            break
         await asyncio.sleep(0.5)
         before, spent = spent, sum(process.cpu_times()[:2])
     return spent
@@ -112,7 +114,7 @@ async def measure(plane: ControlPlane, client: Client, scheduler: str, seed: int
     await create(client, PODS, (pod(f"waiting-{n}", scheduler, rng) for n in range(WAITING)))
     bound: dict[str, float] = {}
     watcher = asyncio.create_task(note_binds(client, bound))
-    await cpu_once_idle(psutil.Process(plane.apiserver.process.pid))
+    await asyncio.sleep(1)
     launched, child = time.monotonic(), start(plane, scheduler)
     try:
         process = psutil.Process(child.process.pid)
