@@ -16,6 +16,10 @@ from isolcpuset.kube.watch import Identity
 log = logging.getLogger(__name__)
 
 
+class Outdated(KubeError):
+    """The pod is unbound in a newer version, so no copy of the Binding can land."""
+
+
 class _Metadata(msgspec.Struct, rename="camel"):
     uid: str
     resource_version: str = ""
@@ -48,20 +52,22 @@ async def bind(
     unbound proves nothing before then. Meanwhile the same Binding is sent again for as long as it
     is `wanted`; whichever copy wins, the result is the same.
 
-    Each copy names a version of the pod that was read before `wanted` last said yes. So any write
-    to the pod voids the copies on their way, which is how a new leader fences off the old one.
+    Each copy names the version of the pod that was decided on. So any write to the pod voids the
+    copies on their way, which is how a new leader fences off the old one.
     """
     path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
-    metadata = {"name": pod.name, "uid": pod.uid, "annotations": annotations}
-    target = {"kind": "Node", "name": node}
     version = pod.resource_version
+    metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": version}
+    body = {
+        "metadata": {**metadata, "annotations": annotations},
+        "target": {"kind": "Node", "name": node},
+    }
     backoff = Backoff()
     in_doubt_until = 0.0
     failure = KubeError(f"node {node} changed before the Binding was sent")
     while True:
         if wanted():
             try:
-                body = {"metadata": metadata | {"resourceVersion": version}, "target": target}
                 await client.post(f"{path}/binding", body)
             except KubeError as error:
                 failure = error
@@ -76,8 +82,8 @@ async def bind(
             if current is None:
                 return None
             if version and current != version:
-                version, in_doubt_until = current, 0.0
-            elif certain:
+                return Outdated("the pod changed after the decision")
+            if certain:
                 return failure
         except KubeError as error:
             log.warning("pod %s: cannot read it back, will retry: %s", pod, error)

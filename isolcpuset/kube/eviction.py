@@ -14,8 +14,8 @@ async def evict(
     *,
     wanted: Callable[[], bool],
     on_evicted: Callable[[Identity], None],
-) -> KubeError | None:
-    """Returns the first failure. Several are all rehearsed first, so that none goes in vain."""
+) -> tuple[Identity, KubeError] | None:
+    """Returns the first failure. Several are rehearsed first, so that none goes in vain."""
     for rehearsal in (True, False) if len(victims) > 1 else (False,):
         for victim in victims:
             if not wanted():
@@ -24,7 +24,7 @@ async def evict(
                 if await _evict(client, victim, rehearsal=rehearsal) and not rehearsal:
                     on_evicted(victim)
             except KubeError as error:
-                return error
+                return victim, error
     return None
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
 
-from isolcpuset.kube.binding import bind
+from isolcpuset.kube.binding import Outdated, bind
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import KubeError
 from isolcpuset.kube.eviction import evict
@@ -155,7 +155,9 @@ class Binder:
             on_doubt=on_doubt,
         )
         self._unsettled -= 1
-        if failure:
+        if isinstance(failure, Outdated):
+            self._state.reconsider(decision)
+        elif failure:
             self._metrics.bind_failed()
             self._state.unassume(decision, f"Binding rejected: {failure.message}")
         make_way()
@@ -177,8 +179,10 @@ class Binder:
             wanted=lambda: self._leading() and holds.get(hold.pod.uid) is hold,
             on_evicted=on_evicted,
         )
-        if failure or holds.get(hold.pod.uid) is not hold:
-            self._state.abandon(hold, f"Preemption failed: {failure and failure.message}")
+        if failure:
+            victim, error = failure
+            spare = None if error.transient else victim.uid
+            self._state.abandon(hold, f"Preemption failed: {error.message}", spare=spare)
             self._changed.set()
 
     def _start(self, write: Coroutine[Any, Any, None]) -> None:

@@ -13,40 +13,28 @@ _Key = tuple[str, str]  # namespace and name
 
 
 class Budgets:
-    """Disruption budgets, less the evictions that they do not show yet."""
-
     def __init__(self) -> None:
         self._budgets: dict[str, dict[str, BudgetManifest]] = {}
-        self._spent: Counter[_Key] = Counter()
 
     def clear(self) -> None:
         self._budgets.clear()
-        self._spent.clear()
 
     def set(self, budget: BudgetManifest) -> None:
-        meta = budget.metadata
-        self._budgets.setdefault(meta.namespace, {})[meta.name] = budget
-        del self._spent[meta.namespace, meta.name]
+        self._budgets.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget
 
     def remove(self, namespace: str, name: str) -> None:
         self._budgets.get(namespace, {}).pop(name, None)
-        del self._spent[namespace, name]
 
-    def allow(self, victims: Iterable[Pod]) -> bool:
+    def allow(self, victims: Iterable[Pod], *, besides: Iterable[Pod]) -> bool:
+        """`besides` are about to be evicted, which the budgets do not show yet."""
         counts: Counter[_Key] = Counter()
         for victim in victims:
             covering = list(self._covering(victim))
             if len(covering) > 1:  # the Eviction API refuses such a pod
                 return False
             counts.update(covering)
-        return all(
-            count + self._spent[namespace, name] <= self._budgets[namespace][name].allowed
-            for (namespace, name), count in counts.items()
-        )
-
-    def spend(self, victims: Iterable[Pod], *, each: int = 1) -> None:
-        for key in (key for victim in victims for key in self._covering(victim)):
-            self._spent[key] = max(self._spent[key] + each, 0)
+        counts.update(key for other in besides for key in self._covering(other) if key in counts)
+        return all(n <= self._budgets[space][name].allowed for (space, name), n in counts.items())
 
     def _covering(self, pod: Pod) -> Iterator[_Key]:
         for name, budget in self._budgets.get(pod.namespace, {}).items():
@@ -70,6 +58,7 @@ class Preemptor:
     def __init__(self, fleet: Fleet) -> None:
         self.budgets = Budgets()
         self.holds: dict[str, Hold] = {}  # by the UID of the waiting pod
+        self.spared: dict[str, float] = {}  # until when, for pods whose eviction was forbidden
         self._fleet = fleet
         self._lowest = float("inf")  # no pod in the fleet has a lower priority
 
@@ -79,20 +68,23 @@ class Preemptor:
     def may_help(self, pod: Pod) -> bool:
         return pod.may_preempt and not pod.problem and pod.priority > self._lowest
 
-    def hold(self, pod: Pod) -> Hold | None:
+    def hold(self, pod: Pod, now: float) -> Hold | None:
         """Choose victims for a pod that fits nowhere, and book what they will free."""
         fleet, holds = self._fleet, self.holds
         doomed = {uid for hold in holds.values() for uid in hold.awaited}
+        pending = {victim.uid: victim for hold in holds.values() for victim in hold.victims}
+        self.spared = spared = {uid: until for uid, until in self.spared.items() if until > now}
 
         def is_leaving(other: Pod) -> bool:
             return other.terminating or other.uid in doomed or other.uid in holds
 
         def may_evict(other: Pod) -> bool:
             in_flight = fleet.is_assumed(other.uid) and other.uid not in holds
-            return other.priority < pod.priority and not in_flight
+            return other.priority < pod.priority and not in_flight and other.uid not in spared
 
         def allowed(victims: Sequence[Pod]) -> bool:
-            return self.budgets.allow(victim for victim in victims if not is_leaving(victim))
+            staying = (victim for victim in victims if not is_leaving(victim))
+            return self.budgets.allow(staying, besides=pending.values())
 
         # Pods that are on their way out come first, so a new leader evicts nobody a second time.
         eviction = cheapest_eviction(
@@ -103,13 +95,13 @@ class Preemptor:
         hold = Hold(
             pod,
             Placement(eviction.node, eviction.allocation),
-            victims=[victim for victim in eviction.victims if not is_leaving(victim)],
+            # Another hold's victims too, since that hold may end before it has evicted them.
+            victims=[v for v in eviction.victims if not (v.terminating or v.uid in holds)],
             awaited={victim.uid for victim in eviction.victims if victim.uid not in holds},
             displaced=[victim for victim in eviction.victims if victim.uid in holds],
         )
         for other in hold.displaced:
             self.lift(other.uid)
-        self.budgets.spend(hold.victims)
         self.restore(hold)
         return hold
 

@@ -14,12 +14,14 @@ class _Entry(NamedTuple):
 class Queue:
     """Pods by UID. Each is fresh, woken for a retry, or parked until the cluster changes.
 
-    The highest priority goes first, then the one that has been ready longest.
+    The highest priority goes first, then the one that has been ready longest. Retries go in rounds,
+    so pods that are woken again and again cannot starve one of lower priority.
     """
 
     def __init__(self) -> None:
         self._fresh: list[_Entry] = []
         self._woken: list[_Entry] = []
+        self._next_round: list[_Entry] = []
         self._tickets: dict[str, int] = {}  # a heap entry with any other ticket is dead
         self._parked: dict[str, int] = {}  # priorities
         self._sociable: set[str] = set()
@@ -59,11 +61,11 @@ class Queue:
 
     def wake(self) -> None:
         for uid, priority in list(self._parked.items()):
-            self._enter(self._woken, uid, priority)
+            self._enter(self._next_round, uid, priority)
 
     def wake_sociable(self) -> None:
         for uid in sorted(self._sociable):
-            self._enter(self._woken, uid, self._parked[uid])
+            self._enter(self._next_round, uid, self._parked[uid])
 
     def set_alarm(self, uid: str, due: float) -> None:
         """A pod has one alarm: the earliest that it was given."""
@@ -80,7 +82,7 @@ class Queue:
             if self._alarm_of.get(uid) == due:
                 del self._alarm_of[uid]
                 if uid in self._parked:
-                    self._enter(self._woken, uid, self._parked[uid])
+                    self._enter(self._next_round, uid, self._parked[uid])
 
     def remove(self, uid: str) -> None:
         for pods in (self._tickets, self._parked, self._alarm_of):
@@ -94,10 +96,12 @@ class Queue:
         heapq.heappush(heap, _Entry(-priority, ticket, uid))
 
     def _next_heap(self, retries: bool) -> list[_Entry] | None:
-        best = None
-        for heap in (self._fresh, self._woken) if retries else (self._fresh,):
-            while heap and self._tickets.get(heap[0].uid) != heap[0].ticket:
-                heapq.heappop(heap)
-            if heap and (best is None or heap[0] < best[0]):
-                best = heap
-        return best
+        if retries and not self._is_live(self._woken):
+            self._woken, self._next_round = self._next_round, []
+        heaps = (self._fresh, self._woken) if retries else (self._fresh,)
+        return min(filter(self._is_live, heaps), key=lambda heap: heap[0], default=None)
+
+    def _is_live(self, heap: list[_Entry]) -> bool:
+        while heap and self._tickets.get(heap[0].uid) != heap[0].ticket:
+            heapq.heappop(heap)
+        return bool(heap)

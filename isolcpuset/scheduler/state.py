@@ -34,6 +34,7 @@ log = logging.getLogger(__name__)
 # it, pods that were refused before wait, and new ones are tried without explaining or preempting.
 PATIENCE, PATIENCE_SHARE = 0.25, 0.25
 STUDY_INTERVAL = 1.0
+SPARED_SECONDS = 60.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,9 +123,19 @@ class State:
             self.fleet.forget(decision.pod.uid)
             self._set_back(self.waiting[decision.pod.uid], message)
 
-    def abandon(self, hold: Hold, message: str) -> None:
-        """Give up a hold whose victims could not be evicted."""
-        self.preemptor.budgets.spend(hold.victims, each=-1)
+    def reconsider(self, decision: Decision) -> None:
+        """The pod changed before its Binding arrived, so it is decided on again."""
+        if self._is_open(decision):
+            pod = self.waiting[decision.pod.uid].pod
+            del self.decisions[pod.uid]
+            self.fleet.forget(pod.uid)
+            self._queue.push(pod.uid, pod.priority)
+            self.wake()
+
+    def abandon(self, hold: Hold, message: str, *, spare: str | None = None) -> None:
+        """Give up a hold whose victims could not be evicted, and leave one of them be."""
+        if spare:
+            self.preemptor.spared[spare] = self._clock() + SPARED_SECONDS
         if self.preemptor.holds.get(hold.pod.uid) is hold:
             self.preemptor.lift(hold.pod.uid)
             self._set_back(self.waiting[hold.pod.uid], message)
@@ -174,6 +185,7 @@ class State:
     def _turn(self, waiting: Waiting, *, study: bool) -> Decision | Hold | None:
         pod, now = self.storage.resolve(waiting.pod), self._clock()
         if self._is_like_the_last(pod) and self._last_refused:
+            waiting.nominated = ""
             self._tell(waiting, self._last_refused[1].message)
             self._park(waiting)
             return None
@@ -217,12 +229,12 @@ class State:
 
     def _refuse(self, waiting: Waiting, pod: Pod, refusal: Refusal) -> Hold | None:
         may_preempt = self._config.binder.preemption and self.preemptor.may_help(pod)
-        hold = self.preemptor.hold(pod) if may_preempt else None
+        hold = self.preemptor.hold(pod, self._clock()) if may_preempt else None
         waiting.nominated = hold.placement.node if hold else ""
         self._tell(waiting, refusal.message)
-        # No event tells when a quiet period ends, or a pod being bound becomes one to evict.
+        # No event tells when a quiet period ends, or a pod becomes one that may be evicted.
         resting = self._config.placement.gpu_quiet_seconds and pod.request.gpus
-        again = resting or (may_preempt and not hold and self.decisions)
+        again = resting or (may_preempt and not hold and (self.decisions or self.preemptor.spared))
         if hold:
             for other in hold.displaced:
                 self._queue.push(other.uid, other.priority)

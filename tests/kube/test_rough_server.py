@@ -196,20 +196,18 @@ def pod(node="", uid="u", version="7"):
     return web.json_response({"metadata": metadata, "spec": {"nodeName": node}})
 
 
-def test_a_bind_names_the_pods_version_and_follows_it(play):
-    refusal, requests = play(bind(), failure(409), pod(version="8"), web.Response())
-    assert refusal is None
+def test_a_bind_names_the_pods_version_and_is_not_sent_for_another(play):
+    refusal, requests = play(bind(), failure(409), pod(version="8"))
+    assert isinstance(refusal, binding.Outdated)
     sent = [json.loads(r.body)["metadata"] for r in requests if r.method == "POST"]
-    assert [(each["uid"], each["resourceVersion"]) for each in sent] == [("u", "7"), ("u", "8")]
+    assert [(each["uid"], each["resourceVersion"]) for each in sent] == [("u", "7")]
 
 
 def test_a_write_to_the_pod_ends_the_doubt_and_an_unwanted_bind_is_not_sent_again(play):
     answers = iter([True, False])
-    refusal, requests = play(
-        bind(lambda: next(answers)), HANG_UP, pod(version="8"), pod(version="8")
-    )
-    assert isinstance(refusal, UnreachableError)
-    assert [r.method for r in requests] == ["POST", "GET", "GET"]
+    refusal, requests = play(bind(lambda: next(answers)), HANG_UP, pod(version="8"))
+    assert isinstance(refusal, binding.Outdated)
+    assert [r.method for r in requests] == ["POST", "GET"]
 
 
 @pytest.mark.parametrize("lost", [lambda: HANG_UP, lambda: failure(504)], ids=["hang-up", "504"])

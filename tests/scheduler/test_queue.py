@@ -53,3 +53,13 @@ def test_a_removed_pod_loses_its_place():
     queue.push("a", 0)
     queue.wake()
     assert drain(queue) == ["b", "a"]
+
+
+def test_a_pod_that_is_woken_again_waits_for_the_next_round():
+    queue = Queue()
+    queue.park("hopeless", 9)
+    queue.park("modest", 0)
+    queue.wake()
+    queue.park(queue.pop(retries=True), 9)
+    queue.wake()
+    assert drain(queue) == ["modest", "hopeless"]

@@ -177,9 +177,26 @@ def test_a_higher_priority_takes_over_a_hold_and_evicts_nobody_more(world, first
         world.pods(Changed(pod(name, priority=priority)))
         [hold] = world.outcomes()
         assert isinstance(hold, Hold)
-    assert (hold.pod.uid, hold.victims) == ("dire", [])
+    assert (hold.pod.uid, [victim.uid for victim in hold.victims]) == ("dire", ["first"])
     world.pods(Deleted(Identity("first")))
     assert world.decided() == ["dire"]
+
+
+def test_a_pod_that_changed_in_flight_is_decided_on_again(world, first):
+    world.pods(Changed(pod("first", request="cpus: 1")))
+    world.state.reconsider(first)
+    assert world.decided() == ["first", "second"]
+
+
+def test_a_victim_that_may_not_be_evicted_is_passed_over_for_a_while(world, first):
+    world.pods(Changed(bound(first)))
+    world.pods(Changed(pod("urgent", priority=9)))
+    [hold] = world.outcomes()
+    world.state.abandon(hold, "forbidden", spare="first")
+    world.now += 30
+    assert world.outcomes() == []
+    world.now += 31
+    assert [hold.pod.uid for hold in world.outcomes()] == ["urgent"]
 
 
 def test_a_crowd_that_was_refused_gives_way_to_a_new_pod(monkeypatch):
