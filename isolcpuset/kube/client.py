@@ -147,7 +147,9 @@ class Client:
                     proxy=credentials.proxy,
                     allow_redirects=False,
                     timeout=aiohttp.ClientTimeout(
-                        total=timeout, sock_connect=CONNECT_TIMEOUT, sock_read=SILENCE_TIMEOUT
+                        total=timeout,
+                        sock_connect=CONNECT_TIMEOUT,
+                        sock_read=SILENCE_TIMEOUT if timeout > SILENCE_TIMEOUT else None,
                     ),
                 ) as response:
                     if response.status < HTTPStatus.MULTIPLE_CHOICES:

@@ -29,9 +29,11 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-BINDS_IN_FLIGHT = 32
+# Decisions in a row take half the CPU of decisions between other work, which evicts the caches.
+# So deciding stops at the limit, and resumes only when half of those Bindings are done.
+BINDS_IN_FLIGHT = 64
+TURN_SECONDS = 0.02
 DRAIN_SECONDS = 5.0
-TURN_SECONDS = 0.005  # decisions in a row are quicker than each between other work
 
 # Other schedulers' pods fill nodes too. A pod that finishes leaves this watch as a deletion.
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
@@ -47,6 +49,7 @@ class Binder:
         self._changed = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
+        self._saturated = False
         self._unsettled = 0
         self._unlisted: int | None = None
         self._crash: BaseException | None = None
@@ -123,7 +126,9 @@ class Binder:
         raise self._crash
 
     def _idle_for(self) -> float | None:
-        if not self.synced or len(self._in_flight) >= BINDS_IN_FLIGHT:
+        limit = BINDS_IN_FLIGHT // 2 if self._saturated else BINDS_IN_FLIGHT
+        self._saturated = len(self._in_flight) >= limit
+        if self._saturated or not self.synced:
             return None
         return self._state.idle_for() if self._leading() else 0.1
 
