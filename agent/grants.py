@@ -9,7 +9,7 @@ from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
 from isolcpuset.manifests.meta import Metadata
-from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.manifests.pods import SCHEDULER_NAME, is_ours
 from isolcpuset.placement.allocation import (
     ALLOCATION_ANNOTATION,
     Allocation,
@@ -131,10 +131,10 @@ class Grants:
 
 
 def _allocation(pod: NodePod) -> Allocation:
-    if pod.spec.scheduler_name != SCHEDULER_NAME:
+    if not is_ours(pod.metadata, pod.spec.scheduler_name):
         raise InputError(
             f"ignored, because the pod was scheduled by {pod.spec.scheduler_name}",
-            hint=f"set schedulerName: {SCHEDULER_NAME}",
+            hint=f"leave this annotation out, or set schedulerName: {SCHEDULER_NAME}",
         )
     return parse_allocation(pod.metadata.annotations[ALLOCATION_ANNOTATION])
 

@@ -109,7 +109,11 @@ spec:
       expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
     - name: forged
       expression: >-
-        ['isolcpuset.io/allocation', 'isolcpuset.io/gpus', 'alibabacloud.com/device-allocation']
+        (['isolcpuset.io/allocation', 'isolcpuset.io/gpus', 'isolcpuset.io/granted-to',
+          'isolcpuset.io/config', 'alibabacloud.com/device-allocation',
+          'sigproc.viasat.io/nhd_config']
+         + variables.after.filter(key, key.startsWith('sigproc.viasat.io/nhd_gpu_devices.'))
+         + variables.before.filter(key, key.startsWith('sigproc.viasat.io/nhd_gpu_devices.')))
         .filter(key, variables.after[?key] != variables.before[?key])
     - name: networks
       expression: >-
@@ -133,13 +137,6 @@ spec:
         || variables.after[?'isolcpuset.io/request'] == variables.before[?'isolcpuset.io/request']
       reason: Forbidden
       message: isolcpuset.io/request cannot change once the pod is bound; recreate the pod
-    - expression: >-
-        oldObject != null || request.kind.kind != 'Pod'
-        || object.spec.?nodeName.orValue('') == '' || !('isolcpuset.io/request' in variables.after)
-      reason: Forbidden
-      message: >-
-        a pod with spec.nodeName bypasses the binder, so its isolcpuset.io/request would get
-        nothing; choose the node with a nodeSelector
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -12,6 +12,7 @@ from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import CALL_TIMEOUT, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Identity
+from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ class _Metadata(msgspec.Struct, rename="camel"):
     uid: str
     resource_version: str = ""
     deletion_timestamp: str | None = None
+    annotations: dict[str, str] = {}
 
 
 class _Spec(msgspec.Struct, rename="camel"):
@@ -43,6 +45,7 @@ async def bind(
     *,
     wanted: Callable[[], bool],
     on_doubt: Callable[[KubeError], None],
+    bound: bool = False,
 ) -> KubeError | None:
     """Returns the failure if the pod is certain to be unbound still, else None.
 
@@ -54,21 +57,23 @@ async def bind(
 
     Each copy names the version of the pod that was decided on. So any write to the pod voids the
     copies on their way, which is how a new leader fences off the old one.
+
+    A pod that is `bound` already gets only the annotations, under the same rules.
     """
     path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}"
     version = pod.resource_version
-    metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": version}
-    body = {
-        "metadata": {**metadata, "annotations": annotations},
-        "target": {"kind": "Node", "name": node},
-    }
+    metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": annotations}
+    body = {"metadata": {"name": pod.name, **metadata}, "target": {"kind": "Node", "name": node}}
     backoff = Backoff()
     in_doubt_until = 0.0
     failure = KubeError(f"node {node} changed before the Binding was sent")
     while True:
         if wanted():
             try:
-                await client.post(f"{path}/binding", body)
+                if bound:
+                    await client.patch(f"{path}/status", {"metadata": metadata})
+                else:
+                    await client.post(f"{path}/binding", body)
             except KubeError as error:
                 failure = error
             else:
@@ -78,7 +83,7 @@ async def bind(
                 on_doubt(failure)
         certain = time.monotonic() >= in_doubt_until
         try:
-            current = await _unbound_version(client, path, pod.uid)
+            current = await _waiting_version(client, path, pod.uid, bound)
             if current is None:
                 return None
             if version and current != version:
@@ -94,7 +99,7 @@ def _may_have_landed(failure: KubeError) -> bool:
     return not isinstance(failure, ApiError) or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
-async def _unbound_version(client: Client, path: str, uid: str) -> str | None:
+async def _waiting_version(client: Client, path: str, uid: str, bound: bool) -> str | None:
     try:
         pod = await client.get(path, _Pod)
     except ApiError as error:
@@ -102,5 +107,6 @@ async def _unbound_version(client: Client, path: str, uid: str) -> str | None:
             return None
         raise
     meta = pod.metadata
-    waits = meta.uid == uid and not (pod.spec.node_name or meta.deletion_timestamp)
+    served = ALLOCATION_ANNOTATION in meta.annotations if bound else pod.spec.node_name
+    waits = meta.uid == uid and not (served or meta.deletion_timestamp)
     return meta.resource_version if waits else None

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from isolcpuset.manifests.pods import SCHEDULER_NAME
 from isolcpuset.placement.fields import Field
 
 LOG_FORMATS = ("text", "json")
 LOG_LEVELS = ("info", "debug", "warning", "error")
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_DOMAIN = rf"{_LABEL}(\.{_LABEL})*"
 _ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-\w.]*)):([0-9]{1,5})", re.ASCII)
 
 
@@ -22,6 +24,7 @@ class Address(NamedTuple):
 
 
 class BinderSettings(Struct, frozen=True, kw_only=True):
+    scheduler_names: tuple[str, ...] = (SCHEDULER_NAME,)
     preemption: bool = True
     listen: Address | None = None
     log_format: str = LOG_FORMATS[0]
@@ -33,17 +36,22 @@ class BinderSettings(Struct, frozen=True, kw_only=True):
 
 def binder_settings(section: Field) -> BinderSettings:
     default = BinderSettings()
-    fields = section.record("preemption", "listen", "logFormat", "logLevel", "lease")
+    fields = section.record(
+        "schedulerNames", "preemption", "listen", "logFormat", "logLevel", "lease"
+    )
     lease = fields["lease"].record("name", "namespace", "seconds")
     seconds = lease["seconds"].number(default.lease_seconds, least=2, most=3600)
     if seconds % 1:
         raise lease["seconds"].expected("whole seconds", hint="a Lease holds no fractions")
+    listed = fields["schedulerNames"].items(limit=16, hint="write [isolcpuset, nhd-scheduler]")
+    names = filter(None, (_name(item, _DOMAIN, 253) for item in listed))
     return BinderSettings(
+        scheduler_names=tuple(names) or default.scheduler_names,
         preemption=fields["preemption"].value is None or fields["preemption"].flag(),
         listen=address(fields["listen"]),
         log_format=fields["logFormat"].choice(LOG_FORMATS),
         log_level=fields["logLevel"].choice(LOG_LEVELS),
-        lease_name=_name(lease["name"], rf"{_LABEL}(\.{_LABEL})*", 253) or default.lease_name,
+        lease_name=_name(lease["name"], _DOMAIN, 253) or default.lease_name,
         lease_namespace=_name(lease["namespace"], _LABEL, 63),
         lease_seconds=int(seconds),
     )

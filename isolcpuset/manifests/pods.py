@@ -1,7 +1,7 @@
 """The fields of a Pod that matter here, and what they mean for placement."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -20,6 +20,10 @@ from isolcpuset.placement.request import REQUEST_ANNOTATION, Request, parse_requ
 from isolcpuset.placement.selectors import Toleration
 
 SCHEDULER_NAME = "isolcpuset"
+# On a pod with another schedulerName: its own UID, by which the binder owns up to the allocation.
+GRANTED_TO_ANNOTATION = "isolcpuset.io/granted-to"
+# Other schedulers' pods fill nodes too. A pod that finishes leaves such a watch as a deletion.
+UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
 _NO_AFFINITY, _NO_REQUEST, _NO_RESOURCES = Affinity(), Request(), {"pods": 1}
 
@@ -52,8 +56,13 @@ class ClaimSource(Manifest, frozen=True):
     claim_name: str = ""
 
 
+class Named(Manifest, frozen=True):
+    name: str = ""
+
+
 class Volume(Manifest, frozen=True):
     name: str = ""
+    config_map: Named | None = None
     persistent_volume_claim: ClaimSource | None = None
     ephemeral: Any = None
     # Two pods on one node can conflict over these.
@@ -66,10 +75,6 @@ class Volume(Manifest, frozen=True):
     def is_inline_disk(self) -> bool:
         disks = self.gce_persistent_disk, self.aws_elastic_block_store, self.rbd, self.iscsi
         return disks != (None, None, None, None)
-
-
-class Named(Manifest, frozen=True):
-    name: str = ""
 
 
 class PodSpec(Manifest, frozen=True):
@@ -115,6 +120,24 @@ class PodManifest(Manifest, frozen=True):
         return self.status.phase in ("Succeeded", "Failed")
 
 
+def is_ours(meta: Metadata, scheduler_name: str) -> bool:
+    """Whether a bound pod's allocation can be the binder's, and not one copied with a manifest."""
+    granted_to = meta.annotations.get(GRANTED_TO_ANNOTATION)
+    return scheduler_name == SCHEDULER_NAME or (bool(granted_to) and granted_to == meta.uid)
+
+
+def lacks_allocation(annotations: Mapping[str, str]) -> bool:
+    return REQUEST_ANNOTATION in annotations and ALLOCATION_ANNOTATION not in annotations
+
+
+def with_request(pod: Pod, meta: Metadata) -> Pod:
+    """`to_pod` reads no request once a pod is bound, as it is normally done with."""
+    try:
+        return replace(pod, request=_parse_request(meta.annotations[REQUEST_ANNOTATION]))
+    except InputError as error:
+        return replace(pod, problem=f"invalid {REQUEST_ANNOTATION}: {error}")
+
+
 def to_pod(manifest: PodManifest) -> Pod:
     """Never fails: what cannot be read becomes the pod's `problem`."""
     meta, spec = manifest.metadata, manifest.spec
@@ -135,8 +158,7 @@ def to_pod(manifest: PodManifest) -> Pod:
                 request = _parse_request(text)
         except InputError as error:
             problems.append(f"invalid {annotation}: {error}")
-            # The agent grants nothing to another scheduler's pod, whatever it is annotated with.
-            holds_unknown = bool(spec.node_name) and spec.scheduler_name == SCHEDULER_NAME
+            holds_unknown = bool(spec.node_name) and is_ours(meta, spec.scheduler_name)
     rules = _rules(meta, spec)
     if rules and not spec.node_name:
         for kind in ("affinity", "anti_affinity", "spread"):

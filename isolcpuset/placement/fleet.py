@@ -22,6 +22,7 @@ from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
 from isolcpuset.placement.ranking import Ranker
 from isolcpuset.placement.reservations import Reservations
+from isolcpuset.placement.selectors import Toleration
 from isolcpuset.placement.settings import DEFAULTS, Settings
 from isolcpuset.placement.table import Table
 from isolcpuset.placement.trial import Trial
@@ -108,6 +109,8 @@ class Fleet:
     def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Refusal:
         """Decide, and book nothing. Most of a refusal's cost is in explaining it."""
         self._table.refresh()
+        if pod.node:
+            return self._choose_within(pod, pod.node)
         if pod.problem:
             return self._refusal(pod.problem)
         if not self._table:
@@ -118,6 +121,30 @@ class Fleet:
             return Placement(*outcome)
         causes = outcome.causes() if explain else {}
         return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in causes.items())))
+
+    def _choose_within(self, pod: Pod, name: str) -> Placement | Refusal:
+        """For a pod that another scheduler has bound, only hardware is left to decide."""
+        node, why = self.node(name), pod.problem or "it is not registered"
+        if node and not pod.problem:
+            bare = Pod(
+                uid=pod.uid,
+                name=pod.name,
+                namespace=pod.namespace,
+                labels=pod.labels,
+                tolerations=(Toleration(operator="Exists"),),
+                groups=node.groups,
+                request=pod.request,
+            )
+            self._reservations.settle()
+            admitted = filters.admit(self._table, bare, self.settings)
+            outcome = Trial(self._table, bare, admitted, self._reservations).attempt(name)
+            if isinstance(outcome, Allocation):
+                return Placement(name, outcome)
+            why = ", ".join(outcome.causes)
+        return Refusal(f"No allocation on {name}, to which the pod is bound: {why}")
+
+    def holding(self, uid: str) -> Allocation | None:
+        return self._pods[uid].allocation if uid in self._pods else None
 
     def trial(self, pod: Pod) -> Trial:
         table = self._table

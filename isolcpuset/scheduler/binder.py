@@ -7,23 +7,28 @@ import time
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import Any, TypeVar
+from urllib.parse import quote
 
+import msgspec
+
+from isolcpuset.errors import Error
 from isolcpuset.kube.binding import Outdated, bind
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import KubeError
 from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.tasks import race
 from isolcpuset.kube.watch import Digest, Identity, Update, Watch
+from isolcpuset.manifests.applications import translate
 from isolcpuset.manifests.budgets import BudgetManifest
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.pods import UNFINISHED, PodManifest
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
 from isolcpuset.scheduler.cluster import Cluster
 from isolcpuset.scheduler.metrics import Metrics
 from isolcpuset.scheduler.preemption import Hold
 from isolcpuset.scheduler.reports import Reports
-from isolcpuset.scheduler.state import Decision, State
+from isolcpuset.scheduler.state import Decision, Outcome, Reading, State
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +40,9 @@ BINDS_IN_FLIGHT = 64
 TURN_SECONDS = 0.02
 DRAIN_SECONDS = 5.0
 
-# Other schedulers' pods fill nodes too. A pod that finishes leaves this watch as a deletion.
-_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] = {}
 
 
 class Binder:
@@ -44,8 +50,9 @@ class Binder:
         self, client: Client, config: Config, metrics: Metrics, leading: Callable[[], bool]
     ) -> None:
         self._client, self._metrics, self._leading = client, metrics, leading
+        self._names = config.binder.scheduler_names
         self._reports = Reports(client, leading)
-        self._state = State(config, self._reports, metrics)
+        self.state = State(config, self._reports, metrics)
         self._changed = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
@@ -53,7 +60,7 @@ class Binder:
         self._unsettled = 0
         self._unlisted: int | None = None
         self._crash: BaseException | None = None
-        metrics.watch_state(self._state.counts)
+        metrics.watch_state(self.state.counts)
 
     @property
     def synced(self) -> bool:
@@ -81,14 +88,14 @@ class Binder:
             gc.unfreeze()
 
     def _watches(self) -> list[Coroutine[Any, Any, None]]:
-        client, cluster = self._client, Cluster(self._state)
+        client, cluster = self._client, Cluster(self.state, self._names)
 
         def follow(path: str, kind: Any, apply: Callable[[Any], None], **options: Any) -> Any:
             return self._follow(Watch(client, path, kind, **options), apply)
 
         watches = [
             follow("/api/v1/nodes", Digest(NodeManifest, to_node), cluster.update_nodes),
-            follow("/api/v1/pods", PodManifest, cluster.update_pods, selector=_UNFINISHED),
+            follow("/api/v1/pods", PodManifest, cluster.update_pods, selector=UNFINISHED),
             follow("/api/v1/namespaces", NamespaceManifest, cluster.update_namespaces),
             follow("/api/v1/persistentvolumeclaims", ClaimManifest, cluster.update_claims),
             follow("/api/v1/persistentvolumes", VolumeManifest, cluster.update_volumes),
@@ -114,7 +121,7 @@ class Binder:
         while self._crash is None:
             deadline = time.monotonic() + TURN_SECONDS
             while (idle := self._idle_for()) == 0 and time.monotonic() < deadline:
-                self._act_on(self._state.decide())
+                self._act_on(self.state.decide())
             if idle == 0:
                 await asyncio.sleep(0)  # the watches and the writes get a turn
                 continue
@@ -130,13 +137,16 @@ class Binder:
         self._saturated = len(self._in_flight) >= limit
         if self._saturated or not self.synced:
             return None
-        return self._state.idle_for() if self._leading() else 0.1
+        return self.state.idle_for() if self._leading() else 0.1
 
-    def _act_on(self, outcome: Decision | Hold | None) -> None:
+    def _act_on(self, outcome: Outcome) -> None:
         if isinstance(outcome, Decision):
             self._in_flight.add(outcome.pod.uid)
             self._unsettled += 1
             self._start(self._bind(outcome))
+        elif isinstance(outcome, Reading):
+            self._in_flight.add(outcome.waiting.pod.uid)
+            self._start(self._read(outcome))
         elif outcome and outcome.victims:
             self._start(self._evict(outcome))
 
@@ -148,7 +158,7 @@ class Binder:
             self._changed.set()
 
         def on_doubt(error: KubeError) -> None:
-            self._state.explain(decision, f"Binding to {node} is unconfirmed: {error.message}")
+            self.state.explain(decision, f"Binding to {node} is unconfirmed: {error.message}")
             make_way()
 
         failure = await bind(
@@ -156,19 +166,31 @@ class Binder:
             pod,
             node,
             decision.annotations,
-            wanted=lambda: self._leading() and self._state.stands(decision),
+            wanted=lambda: self._leading() and self.state.stands(decision),
             on_doubt=on_doubt,
+            bound=decision.bound,
         )
         self._unsettled -= 1
         if isinstance(failure, Outdated):
-            self._state.reconsider(decision)
+            self.state.reconsider(decision)
         elif failure:
             self._metrics.bind_failed()
-            self._state.unassume(decision, f"Binding rejected: {failure.message}")
+            self.state.unassume(decision, f"Binding rejected: {failure.message}")
         make_way()
 
+    async def _read(self, reading: Reading) -> None:
+        meta, name = reading.waiting.manifest.metadata, quote(reading.source.config_map, safe="")
+        try:
+            path = f"/api/v1/namespaces/{meta.namespace}/configmaps/{name}"
+            data = (await self._client.get(path, _ConfigMap)).data
+            self.state.set_application(reading, translate(reading.source, data, meta.annotations))
+        except Error as error:
+            self.state.set_application(reading, error)
+        self._in_flight.discard(meta.uid)
+        self._changed.set()
+
     async def _evict(self, hold: Hold) -> None:
-        events, holds = self._reports.events, self._state.preemptor.holds
+        events, holds = self._reports.events, self.state.preemptor.holds
 
         def on_evicted(victim: Identity) -> None:
             self._metrics.evicted()
@@ -187,7 +209,7 @@ class Binder:
         if failure:
             victim, error = failure
             spare = None if error.transient else victim.uid
-            self._state.abandon(hold, f"Preemption failed: {error.message}", spare=spare)
+            self.state.abandon(hold, f"Preemption failed: {error.message}", spare=spare)
             self._changed.set()
 
     def _start(self, write: Coroutine[Any, Any, None]) -> None:
@@ -204,7 +226,7 @@ class Binder:
     async def _drain(self) -> None:
         log.info("stopping")
         deadline = time.monotonic() + DRAIN_SECONDS
-        while self._state.decisions and self._leading() and time.monotonic() < deadline:
+        while self.state.decisions and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._reports.events.flush()
 

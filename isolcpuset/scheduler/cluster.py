@@ -4,15 +4,23 @@ Only the pod watch confirms or releases, so the books follow the server's own or
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from isolcpuset.errors import InputError
 from isolcpuset.kube.watch import Changed, Deleted, Listed, Unreadable, Update
 from isolcpuset.manifests import handover
+from isolcpuset.manifests.applications import source_of
 from isolcpuset.manifests.budgets import BudgetManifest
-from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest, to_pod
+from isolcpuset.manifests.pods import (
+    SCHEDULER_NAME,
+    PodManifest,
+    lacks_allocation,
+    to_pod,
+    with_request,
+)
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
 from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
 from isolcpuset.placement.node import Node
@@ -23,9 +31,12 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_NHD = "sigproc.viasat.io/"
+
 
 class Cluster:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, names: Collection[str] = (SCHEDULER_NAME,)) -> None:
+        self._names = names
         self._state, self._fleet = state, state.fleet
         self._namespaces: set[str] = set()
 
@@ -138,21 +149,31 @@ class Cluster:
         if spec.node_name:
             self._set_bound(manifest)
         elif (
-            spec.scheduler_name != SCHEDULER_NAME
+            spec.scheduler_name not in self._names
             or spec.scheduling_gates
             or manifest.finished
             or meta.deletion_timestamp
         ):
             self._state.remove(meta.uid)
         else:
-            pod = to_pod(manifest)
-            if not pod.problem and (objection := handover.objection(meta.annotations, pod.request)):
-                pod = replace(pod, problem=objection)
-            self._state.set_unbound(pod, manifest)
+            pod, source = _vetted(to_pod(manifest), manifest), None
+            try:
+                config_maps = [each.config_map.name for each in spec.volumes if each.config_map]
+                source = source_of(meta.annotations, config_maps)
+            except InputError as error:
+                pod = replace(pod, problem=str(error))
+            self._state.set_unbound(pod, manifest, source)
 
     def _set_bound(self, manifest: PodManifest) -> None:
-        if pod := self._as_decided(manifest):
-            self._state.set_bound(pod)
+        meta = manifest.metadata
+        if kept := {key: text for key, text in meta.annotations.items() if key.startswith(_NHD)}:
+            self._state.annotations[meta.uid] = kept
+        if self._awaits_allocation(manifest):
+            pod = _vetted(with_request(to_pod(manifest), meta), manifest)
+            self._state.set_unallocated(pod, manifest)
+            return
+        if decided := self._as_decided(manifest):
+            self._state.set_bound(decided)
             return
         pod = to_pod(manifest)
         is_new = pod.uid not in self._fleet
@@ -163,6 +184,15 @@ class Cluster:
         self._state.set_bound(pod)
         if is_new and pod.allocation:
             self._log_strays(manifest.spec.node_name, only=pod.key)
+
+    def _awaits_allocation(self, manifest: PodManifest) -> bool:
+        """Not one whose annotation was removed: it keeps what it was seen to hold."""
+        meta, fleet = manifest.metadata, self._fleet
+        return (
+            lacks_allocation(meta.annotations)
+            and not (meta.deletion_timestamp or manifest.finished)
+            and (fleet.is_assumed(meta.uid) or not fleet.holding(meta.uid))
+        )
 
     def _as_decided(self, manifest: PodManifest) -> Pod | None:
         """The pod, without reading it again, if this is only our own Binding come back."""
@@ -182,3 +212,8 @@ class Cluster:
         for pod, lost in self._fleet.strays(node).items():
             if only in (None, pod):
                 log.warning("pod %s holds what node %s lacks: %s", pod, node, ", ".join(lost))
+
+
+def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
+    problem = pod.problem or handover.objection(manifest.metadata.annotations, pod.request)
+    return replace(pod, problem=problem) if problem else pod

@@ -1,13 +1,15 @@
 """Void the Bindings that an earlier leader may still have on their way.
 
-Each names its pod's resourceVersion as a precondition. Once every unbound pod has been written
-to, each of them has either landed, where a list will show it, or can never land.
+Each names its pod's resourceVersion as a precondition. Once every pod that awaits a node or
+an allocation has been written to, each of them has either landed, where a list will show it, or
+can never land.
 """
 
 import asyncio
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from http import HTTPStatus
 
 import msgspec
@@ -15,33 +17,50 @@ import msgspec
 from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError, KubeError
-from isolcpuset.kube.watch import Identity, Watch
-from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.kube.watch import Digest, Identity, Watch
+from isolcpuset.manifests.pods import SCHEDULER_NAME, UNFINISHED, lacks_allocation
 
 log = logging.getLogger(__name__)
 
 TERM_ANNOTATION = "isolcpuset.io/term"
 WRITERS = 32
-_UNBOUND = {"fieldSelector": f"spec.nodeName=,spec.schedulerName={SCHEDULER_NAME}"}
 _STRATEGIC = "application/strategic-merge-patch+json"
 
 
+class _Metadata(Identity, frozen=True):
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+    scheduler_name: str = ""
+
+
 class _Pod(msgspec.Struct):
-    metadata: Identity
+    metadata: _Metadata
+    spec: _Spec
 
 
-async def fence(client: Client) -> None:
+def _if_waiting(names: Collection[str], pod: _Pod) -> Identity | None:
+    meta, spec = pod.metadata, pod.spec
+    waits = lacks_allocation(meta.annotations) if spec.node_name else spec.scheduler_name in names
+    return Identity(meta.uid, meta.name, meta.namespace) if waits else None
+
+
+async def fence(client: Client, names: Collection[str] = (SCHEDULER_NAME,)) -> None:
     """Returns only when that is certain of every pod, however long it takes."""
     mark = secrets.token_hex(8)  # a patch that changes nothing keeps the version
     fenced: set[str] = set()
     backoff = Backoff(limit=2)
-    while failures := await _sweep(client, mark, fenced):
+    while failures := await _sweep(client, names, mark, fenced):
         log.warning("cannot bind before waiting pods are fenced, will retry: %s", failures[0])
         await asyncio.sleep(backoff.next())
     log.info("fenced %d waiting pods", len(fenced))
 
 
-async def _sweep(client: Client, mark: str, fenced: set[str]) -> list[KubeError]:
+async def _sweep(
+    client: Client, names: Collection[str], mark: str, fenced: set[str]
+) -> list[KubeError]:
     failures: list[KubeError] = []
 
     async def write(pods: Iterator[Identity]) -> None:
@@ -55,10 +74,11 @@ async def _sweep(client: Client, mark: str, fenced: set[str]) -> list[KubeError]
             fenced.add(pod.uid)
 
     try:
-        listed = await Watch(client, "/api/v1/pods", _Pod, selector=_UNBOUND).list_all()
+        waiting = Digest(_Pod, partial(_if_waiting, names))
+        listed = await Watch(client, "/api/v1/pods", waiting, selector=UNFINISHED).list_all()
     except KubeError as error:
         return [error]
-    left = (pod.metadata for pod in listed.items if pod.metadata.uid not in fenced)
+    left = (pod for pod in listed.items if pod and pod.uid not in fenced)
     await asyncio.gather(*(write(left) for _ in range(WRITERS)))
     return failures
 

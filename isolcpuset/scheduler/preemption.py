@@ -66,7 +66,7 @@ class Preemptor:
         self._lowest = min(self._lowest, pod.priority)
 
     def may_help(self, pod: Pod) -> bool:
-        return pod.may_preempt and not pod.problem and pod.priority > self._lowest
+        return pod.may_preempt and not (pod.problem or pod.node) and pod.priority > self._lowest
 
     def hold(self, pod: Pod, now: float) -> Hold | None:
         """Choose victims for a pod that fits nowhere, and book what they will free."""

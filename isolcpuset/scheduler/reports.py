@@ -81,6 +81,8 @@ def _status(waiting: Waiting) -> dict[str, Any]:
     status, message = waiting.manifest.status, waiting.message[:MAX_MESSAGE]
     shown = next((each for each in status.conditions if each.type == "PodScheduled"), None)
     patch: dict[str, Any] = {}
+    if waiting.pod.node:  # it is scheduled, and waits only for its allocation
+        return patch
     if not shown or (shown.status, shown.reason, shown.message) != ("False", _REASON, message):
         condition = {"type": "PodScheduled", "status": "False", "reason": _REASON}
         if not shown or shown.status != "False":

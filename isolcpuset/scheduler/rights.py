@@ -14,6 +14,7 @@ _WATCHED = (
 RIGHTS = (
     *(Right(verb, resource, group) for resource, group in _WATCHED for verb in ("list", "watch")),
     Right("get", "pods"),
+    Right("get", "configmaps"),
     Right("create", "pods/binding"),
     Right("create", "pods/eviction"),
     Right("patch", "pods/status"),

@@ -13,7 +13,6 @@ from isolcpuset.kube.lease import Election, Term
 from isolcpuset.kube.rights import require
 from isolcpuset.kube.tasks import race
 from isolcpuset.manifests.config import Config
-from isolcpuset.manifests.pods import SCHEDULER_NAME
 from isolcpuset.scheduler.binder import Binder
 from isolcpuset.scheduler.fence import fence
 from isolcpuset.scheduler.metrics import Metrics
@@ -106,9 +105,12 @@ class Replica:
 
     async def _lead(self, term: Term) -> None:
         log.info("won the Lease")
+        names = self._config.binder.scheduler_names
         if term.inherited:
-            await fence(self._client)
-        log.info("binding pods with schedulerName %s on %s", SCHEDULER_NAME, self._client.server)
+            await fence(self._client, names)
+        log.info(
+            "binding pods with schedulerName %s on %s", " or ".join(names), self._client.server
+        )
         self._binder = Binder(self._client, self._config, self._metrics, term.leading)
         await self._binder.run()
 

@@ -13,11 +13,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from isolcpuset.errors import Error, InputError
 from isolcpuset.kube.pace import Allowance
 from isolcpuset.kube.watch import Identity
 from isolcpuset.manifests import handover
+from isolcpuset.manifests.applications import Application, Source
 from isolcpuset.manifests.config import Config
-from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.pods import GRANTED_TO_ANNOTATION, SCHEDULER_NAME, PodManifest
 from isolcpuset.manifests.volumes import Storage
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
 from isolcpuset.placement.node import Node
@@ -35,6 +37,7 @@ log = logging.getLogger(__name__)
 PATIENCE, PATIENCE_SHARE = 0.25, 0.25
 STUDY_INTERVAL = 1.0
 SPARED_SECONDS = 60.0
+REREAD_SECONDS = 30.0  # ConfigMaps are not watched
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,18 @@ class Decision:
     placement: Placement
     node: Node  # as it was when chosen
     annotations: dict[str, str]
+    bound: bool  # already, by another scheduler
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A pod's request is in a ConfigMap. Answer with `State.set_application`."""
+
+    waiting: Waiting
+    source: Source
+
+
+Outcome = Decision | Hold | Reading | None
 
 
 class State:
@@ -59,6 +74,8 @@ class State:
         self.preemptor = Preemptor(self.fleet)
         self.waiting: dict[str, Waiting] = {}
         self.decisions: dict[str, Decision] = {}  # until the watch shows their Bindings
+        self.failures = 0
+        self.annotations: dict[str, dict[str, str]] = {}  # NHD's, by the UID of a bound pod
         self._queue = Queue()
         self._patience = Allowance(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=clock)
         self._last_refused: tuple[Pod, Refusal] | None = None
@@ -83,7 +100,7 @@ class State:
         alarm = self._queue.next_alarm()
         return None if alarm is None else alarm - now
 
-    def decide(self) -> Decision | Hold | None:
+    def decide(self) -> Outcome:
         """Give the next pod its turn. It is booked, or parked, perhaps with victims to evict."""
         start, patient = self._clock(), not self._patience.delay()
         uid = self._queue.pop(retries=patient)
@@ -93,8 +110,14 @@ class State:
         if start < waiting.next_try:
             self._park(waiting, alarm=waiting.next_try)
             return None
+        if waiting.source and start >= waiting.next_reading:
+            waiting.next_try = float("inf")
+            return Reading(waiting, waiting.source)
         try:
             outcome = self._turn(waiting, study=patient and start >= waiting.next_study)
+        except InputError as error:
+            self._set_back(waiting, str(error))
+            return None
         # A bug, but dying would meet the same pod at every restart.
         except Exception:
             log.exception("pod %s: the matcher failed", waiting.identity)
@@ -119,18 +142,15 @@ class State:
     def unassume(self, decision: Decision, message: str) -> None:
         """Free the hardware of a Binding that failed."""
         if self._is_open(decision):
-            del self.decisions[decision.pod.uid]
-            self.fleet.forget(decision.pod.uid)
+            self._undo(decision)
             self._set_back(self.waiting[decision.pod.uid], message)
 
     def reconsider(self, decision: Decision) -> None:
         """The pod changed before its Binding arrived, so it is decided on again."""
         if self._is_open(decision):
             pod = self.waiting[decision.pod.uid].pod
-            del self.decisions[pod.uid]
-            self.fleet.forget(pod.uid)
+            self._undo(decision)
             self._queue.push(pod.uid, pod.priority)
-            self.wake()
 
     def abandon(self, hold: Hold, message: str, *, spare: str | None = None) -> None:
         """Give up a hold whose victims could not be evicted, and leave one of them be."""
@@ -138,20 +158,44 @@ class State:
             self.preemptor.spared[spare] = self._clock() + SPARED_SECONDS
         if self.preemptor.holds.get(hold.pod.uid) is hold:
             self.preemptor.lift(hold.pod.uid)
+            self.wake()
             self._set_back(self.waiting[hold.pod.uid], message)
 
     def wake(self) -> None:
         self._last_refused = None
         self._queue.wake()
 
-    def set_unbound(self, pod: Pod, manifest: PodManifest) -> None:
+    def set_application(self, reading: Reading, result: Application | Error) -> None:
+        waiting, pod = reading.waiting, reading.waiting.pod
+        if self.waiting.get(pod.uid) is not waiting:
+            return
+        if isinstance(result, Error):
+            self._set_back(waiting, f"cannot use ConfigMap {reading.source.config_map}: {result}")
+            return
+        waiting.next_try = 0.0
+        if waiting.source == reading.source:
+            waiting.application, waiting.next_reading = result, self._clock() + REREAD_SECONDS
+            self._queue.set_alarm(pod.uid, waiting.next_reading)
+        self._queue.push(pod.uid, pod.priority)
+
+    def set_unallocated(self, pod: Pod, manifest: PodManifest) -> None:
+        """A pod that another scheduler bound. It fills its node while it waits for hardware."""
+        if (waiting := self.waiting.get(pod.uid)) and not waiting.pod.node:
+            self._stop_scheduling(pod.uid)
+        if pod.uid not in self.decisions:
+            self._confirm(pod)
+        self.set_unbound(pod, manifest)
+
+    def set_unbound(self, pod: Pod, manifest: PodManifest, source: Source | None = None) -> None:
         waiting = self.waiting.get(pod.uid)
         if waiting is None:
-            waiting = self.waiting[pod.uid] = Waiting(pod, manifest, since=self._clock())
+            self.waiting[pod.uid] = Waiting(pod, manifest, self._clock(), source)
             self._queue.push(pod.uid, pod.priority)
             return
-        waiting.manifest = manifest
-        edited, waiting.pod = waiting.pod != pod, pod
+        edited = (waiting.pod, waiting.source) != (pod, source)
+        waiting.pod, waiting.manifest, waiting.source = pod, manifest, source
+        if edited:
+            waiting.application, waiting.next_reading = None, 0.0
         if pod.uid not in self.decisions:
             self._reports.waiting(waiting)
             if edited:
@@ -168,6 +212,9 @@ class State:
         if decision and decision.node.name == pod.node:
             self._announce(decision)
         self._stop_scheduling(pod.uid)
+        self._confirm(pod)
+
+    def _confirm(self, pod: Pod) -> None:
         self.preemptor.saw(pod)
         if self.fleet.confirm(pod):
             self.wake()
@@ -175,6 +222,7 @@ class State:
 
     def remove(self, uid: str) -> None:
         self._stop_scheduling(uid)
+        self.annotations.pop(uid, None)
         if self.fleet.release(uid):
             self.wake()
         for hold in self.preemptor.gone(uid):
@@ -183,7 +231,11 @@ class State:
             self._queue.push(hold.pod.uid, hold.pod.priority)
 
     def _turn(self, waiting: Waiting, *, study: bool) -> Decision | Hold | None:
-        pod, now = self.storage.resolve(waiting.pod), self._clock()
+        pod, now = waiting.pod, self._clock()
+        if waiting.application:
+            pod = waiting.application.apply(pod)
+        if not pod.node:
+            pod = self.storage.resolve(pod)
         if self._is_like_the_last(pod) and self._last_refused:
             waiting.nominated = ""
             self._tell(waiting, self._last_refused[1].message)
@@ -221,13 +273,27 @@ class State:
         annotations = handover.annotations_for(
             own, pod.namespace, node, placement.allocation, self._config
         )
+        if waiting.application:
+            annotations |= waiting.application.annotations(placement.allocation, node)
+        if waiting.manifest.spec.scheduler_name != SCHEDULER_NAME:
+            annotations[GRANTED_TO_ANNOTATION] = pod.uid
         self.fleet.assume(pod, placement)
         self.preemptor.saw(pod)
         self._reports.forget(pod.uid)
-        self.decisions[pod.uid] = Decision(waiting.identity, placement, node, annotations)
-        return self.decisions[pod.uid]
+        decision = Decision(waiting.identity, placement, node, annotations, bool(pod.node))
+        self.decisions[pod.uid] = decision
+        return decision
+
+    def _undo(self, decision: Decision) -> None:
+        uid = decision.pod.uid
+        del self.decisions[uid]
+        self.fleet.forget(uid)
+        if decision.bound:
+            self.fleet.confirm(self.waiting[uid].pod)
+        self.wake()
 
     def _refuse(self, waiting: Waiting, pod: Pod, refusal: Refusal) -> Hold | None:
+        self.failures += 1
         may_preempt = self._config.binder.preemption and self.preemptor.may_help(pod)
         hold = self.preemptor.hold(pod, self._clock()) if may_preempt else None
         waiting.nominated = hold.placement.node if hold else ""
@@ -260,7 +326,6 @@ class State:
 
     def _set_back(self, waiting: Waiting, message: str) -> None:
         self._queue.remove(waiting.pod.uid)
-        self.wake()
         waiting.nominated = ""
         waiting.next_try = self._clock() + waiting.backoff.next()
         self._tell(waiting, message)
@@ -269,7 +334,10 @@ class State:
     def _announce(self, decision: Decision) -> None:
         pod, node, events = decision.pod, decision.node, self._reports.events
         self._metrics.bound(self._clock() - self.waiting[pod.uid].since)
-        events.normal(pod, "Scheduled", f"Successfully assigned {pod} to {node.name}")
+        if decision.bound:
+            events.normal(pod, "Allocated", f"Allocated hardware to {pod} on {node.name}")
+        else:
+            events.normal(pod, "Scheduled", f"Successfully assigned {pod} to {node.name}")
         has_gpus = any(group.gpus for group in decision.placement.allocation.groups)
         if has_gpus and (rival := handover.rival_plugin(node)):
             events.warning(pod, "DevicePluginConflict", rival)

@@ -1,9 +1,10 @@
-"""A pod that the binder has yet to bind, and what it has been told."""
+"""A pod that the binder has yet to bind or give its allocation, and what it has been told."""
 
 from dataclasses import dataclass, field
 
 from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.watch import Identity
+from isolcpuset.manifests.applications import Application, Source
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.placement.pod import Pod
 
@@ -16,12 +17,15 @@ class Waiting:
     pod: Pod
     manifest: PodManifest  # as last seen
     since: float
+    source: Source | None = None  # of its application's configuration
+    application: Application | None = None
+    next_reading: float = 0.0  # of that source
     message: str = ""  # why it waits
     nominated: str = ""  # the node on which room is being made for it
     messages: int = 0
     next_message: float = 0.0
     next_study: float = 0.0  # before this, a retry neither explains nor preempts
-    next_try: float = 0.0  # after a failed Binding
+    next_try: float = 0.0  # after a failed Binding, or while its source is read
     backoff: Backoff = field(default_factory=lambda: Backoff(first=1.0))
 
     @property

@@ -120,9 +120,8 @@ def test_not_even_an_admin_writes_what_is_the_binders(sandbox, key, value):
 
 def test_a_request_goes_through_the_binder_and_is_then_fixed(sandbox):
     admin = sandbox.plane.kubeconfig
-    assert "nodeSelector" in refusal(
-        admin, "post", sandbox.pods, pod_manifest("p", "cpus: 1", nodeName="a")
-    )
+    for key in ("isolcpuset.io/granted-to", "sigproc.viasat.io/nhd_gpu_devices.nvidia0"):
+        assert key in refusal(admin, "post", sandbox.pods, pod_manifest("p", None, {key: "1"}))
     sandbox.add_pod("p", "cpus: 1", {NETWORKS: "storage"})
     sandbox.patch_pod("p", annotated({REQUEST: "groups: [{cpus: 2}]", NETWORKS: "backup"}))
     bind(sandbox, "p", "a", {ALLOCATION: allocation()})
