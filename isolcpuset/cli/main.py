@@ -13,6 +13,7 @@ COMMANDS = (
     "daemon",
     "doctor",
     "explain",
+    "extender",
     "fleet",
     "jitter",
     "labels",

@@ -1,0 +1,51 @@
+"""The life of an extender process: a server, a watch and an assessor, as asked for."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any
+
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.rights import require
+from isolcpuset.kube.tasks import race
+from isolcpuset.manifests.binder_settings import Address
+from isolcpuset.placement.objectives import Objective
+from isolcpuset.scheduler.extender import assessor
+from isolcpuset.scheduler.extender.scoring import Scorer
+from isolcpuset.scheduler.extender.server import application, listening
+from isolcpuset.scheduler.extender.settings import Settings, kubeconfig_for
+from isolcpuset.scheduler.extender.usage import RIGHTS, Usage
+
+log = logging.getLogger(__name__)
+
+
+async def serve(
+    settings: Settings,
+    *,
+    listen: Address | None,
+    kubeconfig: Path | None,
+    watch: bool,
+    assess: bool,
+) -> None:
+    """Until cancelled."""
+    usage = Usage() if watch or assess or kubeconfig else None
+    async with AsyncExitStack() as stack:
+        if usage:
+            source = kubeconfig or kubeconfig_for(settings.cluster)
+            client = await stack.enter_async_context(Client(source))
+            await require(client, RIGHTS + (assessor.RIGHTS if assess else ()))
+            log.info("watching %s", client.server)
+        if listen:
+            name, resources = settings.objective, settings.resources
+            log.info("objective %s, %d resources, prime %d", name, resources, settings.prime)
+            scorer = Scorer(Objective(name, resources=resources, prime=settings.prime), usage)
+            app = application(scorer, lambda: usage is None or usage.synced)
+            await stack.enter_async_context(listening(app, listen))
+        loops: list[Coroutine[Any, Any, object]] = [asyncio.Event().wait()]
+        if usage:
+            loops.append(usage.follow(client))
+            if assess:
+                loops.append(assessor.keep_assessed(client, usage, settings.period))
+        await race(*loops)
