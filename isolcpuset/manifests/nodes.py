@@ -47,6 +47,7 @@ def to_node(manifest: NodeManifest) -> Node:
     meta, status = manifest.metadata, manifest.status
     allocatable: dict[str, int] = {}
     uuids: dict[int, str] = {}
+    macs: dict[str, str] = {}
     shape = problem = None
     try:
         listed = amounts(status.allocatable or status.capacity)
@@ -55,7 +56,7 @@ def to_node(manifest: NodeManifest) -> Node:
         problem = f"unreadable allocatable resources ({error.message})"
     if not problem and labels.is_labelled(meta.labels):
         try:
-            shape, uuids = _hardware(meta.labels)
+            shape, uuids, macs = _hardware(meta.labels)
         except InputError as error:
             problem = f"unusable isolcpuset labels ({error.message})"
     groups = meta.labels.get(GROUPS_LABEL)
@@ -63,6 +64,7 @@ def to_node(manifest: NodeManifest) -> Node:
         name=intern(meta.name),
         shape=shape,
         gpu_uuids=uuids,
+        macs=macs,
         problem=problem,
         labels={intern(k): intern(v) for k, v in meta.labels.items() if not k.startswith(_RECORDS)},
         ready=any(c.type == "Ready" and str(c.status) == "True" for c in status.conditions),
@@ -93,9 +95,10 @@ def _shape(same: _Same) -> Shape:
     return shape_of(same.topology)
 
 
-def _hardware(sealed: dict[str, str]) -> tuple[Shape, dict[int, str]]:
+def _hardware(sealed: dict[str, str]) -> tuple[Shape, dict[int, str], dict[str, str]]:
     topology, ids = labels.decode_shape(sealed), labels.decode_identities(sealed)
     if (len(ids.uuids), len(ids.macs)) != (len(topology.gpus), len(topology.nics)):
         labels.with_identities(topology, ids)  # raises, in the codec's words
     pairs = zip(topology.gpus, ids.uuids, strict=True)
-    return _shape(_Same(topology)), {gpu.index: uuid for gpu, uuid in pairs if uuid}
+    macs = {nic.address: mac for nic, mac in zip(topology.nics, ids.macs, strict=True) if mac}
+    return _shape(_Same(topology)), {gpu.index: uuid for gpu, uuid in pairs if uuid}, macs

@@ -12,6 +12,7 @@ class Node(Struct, frozen=True, kw_only=True):
     name: str
     shape: Shape | None = None  # None without our labels, or with broken ones
     gpu_uuids: dict[int, str] = {}  # by index
+    macs: dict[str, str] = {}  # by the NIC's PCI address
     problem: str | None = None  # what could not be read
     labels: dict[str, str] = {}
     ready: bool = True
