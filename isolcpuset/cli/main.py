@@ -23,6 +23,7 @@ COMMANDS = (
     "simulate",
     "status",
     "topology",
+    "webhook",
 )
 
 

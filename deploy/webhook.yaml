@@ -1,0 +1,38 @@
+# Apply this once `isolcpuset webhook` runs behind the Service `webhook`, and give both entries the
+# caBundle that signed its certificate. Each pod matches at most one of them.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: isolcpuset
+webhooks:
+  # Left as it is, such a pod would run without its hardware. So no answer means no pod.
+  - name: requests.isolcpuset.io
+    failurePolicy: Fail
+    matchConditions:
+      - name: has-a-request
+        expression: "'isolcpuset.io/request' in object.metadata.?annotations.orValue({})"
+    clientConfig:
+      service: {namespace: isolcpuset, name: webhook, path: /pods/mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded  # for containers that a later webhook adds
+    timeoutSeconds: 10
+  # No other pod depends on the webhook. Without resource groups, this entry can go.
+  - name: resource-groups.isolcpuset.io
+    failurePolicy: Ignore
+    matchConditions:
+      - name: has-no-request
+        expression: "!('isolcpuset.io/request' in object.metadata.?annotations.orValue({}))"
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, isolcpuset]}
+    clientConfig:
+      service: {namespace: isolcpuset, name: webhook, path: /pods/mutate}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    timeoutSeconds: 3

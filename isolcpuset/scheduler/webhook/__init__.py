@@ -1,0 +1,1 @@
+"""The mutating admission webhook: resource groups, and all that a request implies."""
