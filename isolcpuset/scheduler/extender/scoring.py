@@ -38,7 +38,7 @@ class Scorer:
         columns = np.ascontiguousarray(rows[known].T)
         used, capacity = columns[: len(RESOURCES)], columns[len(RESOURCES) :]
         asked = [index for index in self._weighed if demand[index]]
-        fits = (used[asked] + demand[asked, None] <= capacity[asked]).all(axis=0)
+        fits = np.asarray((used[asked] + demand[asked, None] <= capacity[asked]).all(axis=0))
         scores = np.zeros(len(rows), dtype=np.int64)
         scores[known] = priorities(self._objective.values(used, capacity, demand), fits)
         listed: list[int] = scores.tolist()
