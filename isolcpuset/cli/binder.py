@@ -11,9 +11,15 @@ from isolcpuset.cli.sources import config_option, kubeconfig_option
 @kubeconfig_option
 @config_option
 @click.option("--listen", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz here.")
+@click.option("--statistics", metavar="HOST:PORT", help="Serve NHD's gRPC statistics here.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), help="Default: text.")
 def command(
-    *, kubeconfig: Path | None, config: Path | None, listen: str | None, log_format: str | None
+    *,
+    kubeconfig: Path | None,
+    config: Path | None,
+    listen: str | None,
+    statistics: str | None,
+    log_format: str | None,
 ) -> None:
     """Schedule the pods whose schedulerName is `isolcpuset`.
 
@@ -40,6 +46,7 @@ def command(
     settings = replace(
         loaded.binder,
         listen=address(Field(listen, "--listen")) or loaded.binder.listen,
+        statistics=address(Field(statistics, "--statistics")) or loaded.binder.statistics,
         log_format=log_format or loaded.binder.log_format,
     )
     start_logging(settings.log_format, settings.log_level)

@@ -32,12 +32,13 @@ class BinderSettings(Struct, frozen=True, kw_only=True):
     lease_name: str = "isolcpuset-binder"
     lease_namespace: str | None = None
     lease_seconds: int = 15
+    statistics: Address | None = None
 
 
 def binder_settings(section: Field) -> BinderSettings:
     default = BinderSettings()
     fields = section.record(
-        "schedulerNames", "preemption", "listen", "logFormat", "logLevel", "lease"
+        "schedulerNames", "preemption", "listen", "statistics", "logFormat", "logLevel", "lease"
     )
     lease = fields["lease"].record("name", "namespace", "seconds")
     seconds = lease["seconds"].number(default.lease_seconds, least=2, most=3600)
@@ -49,6 +50,7 @@ def binder_settings(section: Field) -> BinderSettings:
         scheduler_names=tuple(names) or default.scheduler_names,
         preemption=fields["preemption"].value is None or fields["preemption"].flag(),
         listen=address(fields["listen"]),
+        statistics=address(fields["statistics"]),
         log_format=fields["logFormat"].choice(LOG_FORMATS),
         log_level=fields["logLevel"].choice(LOG_LEVELS),
         lease_name=_name(lease["name"], _DOMAIN, 253) or default.lease_name,

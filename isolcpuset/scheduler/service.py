@@ -19,6 +19,7 @@ from isolcpuset.scheduler.metrics import Metrics
 from isolcpuset.scheduler.probes import probes
 from isolcpuset.scheduler.rights import RIGHTS, lease_rights
 from isolcpuset.scheduler.sideline import Sideline, run_on
+from isolcpuset.scheduler.state import State
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,11 @@ async def serve(kubeconfig: Path | None, config: Config) -> None:
                 scrape=lambda: run_on(loop, replica.scrape()),
             )
             await stack.enter_async_context(side.enter(server))
+        if settings.statistics:
+            # gRPC costs memory and threads, which most binders have no use for.
+            from isolcpuset.scheduler.statistics import statistics
+
+            await stack.enter_async_context(statistics(settings.statistics, replica.state))
         log.info(
             "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease_name
         )
@@ -78,6 +84,11 @@ class Replica:
         if term is None or (binder and binder.synced):
             return None
         return "reading the cluster" if binder else "fencing the last leader"
+
+    def state(self) -> State | None:
+        """Only while it is the whole truth: on a leader that has read the cluster."""
+        term, binder = self._term, self._binder
+        return binder.state if term and term.leading() and binder and binder.synced else None
 
     async def scrape(self) -> bytes:
         return generate_latest(self._metrics.registry)

@@ -15,13 +15,25 @@ def load(tmp_path):
 
 
 def test_defaults(load):
-    assert load("") == (True, None, "text", "info", "isolcpuset-binder", None, 15)
+    names = ("isolcpuset",)
+    assert load("") == (names, True, None, "text", "info", "isolcpuset-binder", None, 15, None)
 
 
 def test_every_key(load):
     section = "preemption: false, listen: '[::1]:90', logFormat: JSON, logLevel: debug"
+    section += ", schedulerNames: [a, b], statistics: ':45655'"
     settings = load(section + ", lease: {name: a.b, namespace: ops, seconds: 4}")
-    assert settings == (False, ("::1", 90), "json", "debug", "a.b", "ops", 4)
+    assert settings == (
+        ("a", "b"),
+        False,
+        ("::1", 90),
+        "json",
+        "debug",
+        "a.b",
+        "ops",
+        4,
+        ("", 45655),
+    )
 
 
 @pytest.mark.parametrize(
@@ -29,6 +41,7 @@ def test_every_key(load):
     [
         ("listen: 9090", "listen: expected HOST:PORT"),
         ("listen: 'a:65536'", "listen: expected HOST:PORT"),
+        ("statistics: 45655", "statistics: expected HOST:PORT"),
         ("logFormat: xml", "logFormat: expected text or json"),
         ("preemption: maybe", "preemption: expected true or false"),
         ("lease: {seconds: 0}", "lease.seconds: expected a number from 2"),

@@ -44,7 +44,7 @@ def test_a_term(control_plane, tmp_path, monkeypatch, holder, stop_in, settled, 
             await asyncio.create_task(service.serve(control_plane.kubeconfig, config), name="serve")
 
     monkeypatch.setattr(service, "Binder", Binder)
-    monkeypatch.setattr(service, "fence", lambda _: step("fence"))
+    monkeypatch.setattr(service, "fence", lambda *_: step("fence"))
     with sandbox_in(control_plane, tmp_path) as box:
         leases = f"/apis/coordination.k8s.io/v1/namespaces/{box.name}/leases"
         spec = {"holderIdentity": holder, "leaseDurationSeconds": 1}
