@@ -64,7 +64,9 @@ class Workload(Manifest, frozen=True):
     def pod(self, name: str, labels: Mapping[str, str] | None = None) -> PodManifest:
         meta, spec = self.spec.template.metadata, self.spec.template.spec
         claimed = [each.metadata.name for each in self.spec.volume_claim_templates]
-        volumes = [Volume(each, ClaimSource(f"{each}-{name}")) for each in claimed]
+        volumes = [
+            Volume(each, persistent_volume_claim=ClaimSource(f"{each}-{name}")) for each in claimed
+        ]
         volumes += [volume for volume in spec.volumes if volume.name not in claimed]
         return PodManifest(
             Metadata(
