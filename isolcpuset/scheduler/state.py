@@ -149,8 +149,8 @@ class State:
         """The pod changed before its Binding arrived, so it is decided on again."""
         if self._is_open(decision):
             pod = self.waiting[decision.pod.uid].pod
+            self._queue.push(pod.uid, pod.priority)  # ahead of those that are now woken
             self._undo(decision)
-            self._queue.push(pod.uid, pod.priority)
 
     def abandon(self, hold: Hold, message: str, *, spare: str | None = None) -> None:
         """Give up a hold whose victims could not be evicted, and leave one of them be."""

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from isolcpuset.scheduler.fence import TERM_ANNOTATION
 from rig.process import Child
 from rig.tools import tool
 from tests.kube.sandbox import REQUEST, gpus
@@ -44,9 +45,9 @@ def test_they_get_allocations_as_room_appears_and_nothing_twice(sandbox, stock):
     sandbox.wait_event("second", "FailedScheduling", "to which the pod is bound: Insufficient GPUs")
     assert [c["status"] for c in sandbox.pod("second")["status"]["conditions"]] == ["True"]
     sandbox.stop(binder, signal.SIGKILL)
-    binder = sandbox.start_binder()
+    sandbox.start_binder()
     sandbox.settle()
-    assert "fenced 1 waiting" in binder.log.read_text()
+    assert TERM_ANNOTATION in sandbox.pod("second")["metadata"]["annotations"]
     assert "second" not in sandbox.bound()
     sandbox.remove_pod("ours")
     assert set(gpus(sandbox.wait_bound("second")[1])).isdisjoint(held["first"])
