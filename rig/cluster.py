@@ -73,7 +73,8 @@ class Cluster:
         accounts.install(self.plane)
         kubeconfig = ("--kubeconfig", accounts.binder_kubeconfig(self.plane))
         settings = self.plane.folder / "binder.yaml"
-        settings.write_text(f"binder: {{lease: {{namespace: {accounts.NAMESPACE}}}}}")
+        names, lease = ["isolcpuset", "nhd-scheduler"], {"namespace": accounts.NAMESPACE}
+        settings.write_text(json.dumps({"binder": {"schedulerNames": names, "lease": lease}}))
         log = self.plane.folder / "binder.log"
         options = (*kubeconfig, "--config", settings)
         self.binder = Child(sys.executable, "-m", "isolcpuset", "binder", *options, log=log)

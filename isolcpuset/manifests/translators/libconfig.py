@@ -33,7 +33,7 @@ def parse(text: str) -> Setting:
                 raise InputError(f"nested deeper than {MAX_DEPTH} levels", hint="flatten it")
             if len(tokens) > MAX_TOKENS:
                 raise InputError(f"more than {MAX_TOKENS} tokens", hint="shorten the file")
-            if token.type == "float" and not math.isfinite(token.value):
+            if _is_unwritable(getattr(token, "value", None)):
                 raise ValueError(token.text)
     except InputError as error:
         raise error.within(f"line {tokenizer.row}") from error
@@ -52,6 +52,12 @@ def parse(text: str) -> Setting:
         token = stream.peek()
         fault = f"unexpected {token.text[:20]!r}" if token else "the file ends too soon"
         raise InputError(f"line {(token or tokens[-1]).row}: {fault}", hint=_SYNTAX) from error
+
+
+def _is_unwritable(value: object) -> bool:
+    if isinstance(value, float):
+        return not math.isfinite(value)
+    return isinstance(value, int) and value.bit_length() > 64
 
 
 def dump(root: dict[str, Any]) -> str:
