@@ -170,7 +170,7 @@ class State:
         if self.waiting.get(pod.uid) is not waiting:
             return
         if isinstance(result, Error):
-            self._set_back(waiting, f"cannot use ConfigMap {reading.source.config_map}: {result}")
+            self._set_back(waiting, f"cannot read the application's configuration: {result}")
             return
         waiting.next_try = 0.0
         if waiting.source == reading.source:

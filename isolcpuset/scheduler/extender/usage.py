@@ -1,6 +1,7 @@
 """What each node offers and what its pods request, kept current by two watches."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Sequence
 from contextlib import aclosing
@@ -85,6 +86,7 @@ class Usage:
             for offer in update.items:
                 self._set_node(offer)
             self._nodes_listed.set()
+            gc.freeze()  # or else the collector would walk the whole cluster again and again
         elif isinstance(update, Changed):
             self._set_node(update.item)
         else:
