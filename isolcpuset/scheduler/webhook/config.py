@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -51,15 +52,18 @@ def parse_groups(text: str) -> tuple[ResourceGroup, ...]:
 
 def _as_text(text: str) -> object:
     parsed = parse_document(text)  # which refuses duplicate keys and alias bombs
-    try:
-        return next(filter(None, yaml.load_all(text, _TextLoader)), parsed)
-    except yaml.YAMLError:  # JSON that is indented with tabs
-        return parsed
+    for spelling in (text, text.expandtabs()):  # this loader takes tabs in fewer places
+        with suppress(yaml.YAMLError, RecursionError):
+            return next(filter(None, yaml.load_all(spelling, _TextLoader)), parsed)
+    return parsed
 
 
 def _line(text: str, message: str) -> int:
     """Of the deepest value on the path that the message starts with."""
-    node = next(yaml.compose_all(text.expandtabs(), yaml.SafeLoader))
+    try:
+        node = next(yaml.compose_all(text.expandtabs(), yaml.SafeLoader))
+    except (yaml.YAMLError, RecursionError):  # not all JSON is YAML
+        return 1
     path, line = "", node.start_mark.line
     while True:
         children = []
