@@ -28,9 +28,11 @@ _AFFINITY_HINT = """write a pod's spec.affinity as JSON in a string: '{"nodeAffi
 class _TextLoader(yaml.SafeLoader):
     """Volcano reads scalars into strings, so that the labels `1.10` and `no` keep their text."""
 
+    yaml_constructors = yaml.SafeLoader.yaml_constructors.copy()
+
 
 for _kind in ("bool", "int", "float", "timestamp"):
-    _TextLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", _TextLoader.construct_yaml_str)
+    _TextLoader.yaml_constructors[f"tag:yaml.org,2002:{_kind}"] = _TextLoader.construct_scalar
 
 
 def load_groups(path: Path) -> tuple[ResourceGroup, ...]:
