@@ -9,7 +9,7 @@ from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
 from isolcpuset.manifests.meta import Metadata
-from isolcpuset.manifests.pods import SCHEDULER_NAME, is_ours
+from isolcpuset.manifests.pods import JOIN, JOIN_CONTAINER, SCHEDULER_NAME, is_ours
 from isolcpuset.placement.allocation import (
     ALLOCATION_ANNOTATION,
     Allocation,
@@ -23,8 +23,6 @@ from isolcpuset.rpc import daemon_pb2 as pb
 MAX_GRANT_BYTES = 16 << 10
 
 
-JOIN = "isolcpuset.io/join"
-JOIN_CONTAINER = "isolcpuset.io/join-container"
 WAKE_LATENCY = "isolcpuset.io/wake-latency-us"
 
 

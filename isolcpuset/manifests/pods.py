@@ -24,6 +24,9 @@ SCHEDULER_NAME = "isolcpuset"
 GRANTED_TO_ANNOTATION = "isolcpuset.io/granted-to"
 # Other schedulers' pods fill nodes too. A pod that finishes leaves such a watch as a deletion.
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+JOIN = "isolcpuset.io/join"
+JOIN_CONTAINER = "isolcpuset.io/join-container"
+_NHD_CONFIG = "sigproc.viasat.io/nhd_config"
 GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
 _NO_AFFINITY, _NO_REQUEST, _NO_RESOURCES = Affinity(), Request(), {"pods": 1}
 
@@ -159,6 +162,9 @@ def to_pod(manifest: PodManifest) -> Pod:
         except InputError as error:
             problems.append(f"invalid {annotation}: {error}")
             holds_unknown = bool(spec.node_name) and is_ours(meta, spec.scheduler_name)
+    elif spec.node_name and meta.annotations.get(_NHD_CONFIG):
+        problems.append("NHD gave it hardware, and no allocation says which")
+        holds_unknown = True
     rules = _rules(meta, spec)
     if rules and not spec.node_name:
         for kind in ("affinity", "anti_affinity", "spread"):

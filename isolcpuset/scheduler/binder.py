@@ -186,6 +186,10 @@ class Binder:
             self.state.set_application(reading, translate(reading.source, data, meta.annotations))
         except Error as error:
             self.state.set_application(reading, error)
+        # A bug, but dying would meet the same text at every restart.
+        except Exception:
+            log.exception("pod %s: the translator failed", reading.pod.key)
+            self.state.set_application(reading, Error("the binder's log has the details"))
         self._in_flight.discard(meta.uid)
         self._changed.set()
 

@@ -54,6 +54,7 @@ class Reading:
     """A pod's request is in a ConfigMap. Answer with `State.set_application`."""
 
     waiting: Waiting
+    pod: Pod  # as it was when the reading began
     source: Source
 
 
@@ -112,7 +113,7 @@ class State:
             return None
         if waiting.source and start >= waiting.next_reading:
             waiting.next_try = float("inf")
-            return Reading(waiting, waiting.source)
+            return Reading(waiting, waiting.pod, waiting.source)
         try:
             outcome = self._turn(waiting, study=patient and start >= waiting.next_study)
         except InputError as error:
@@ -173,9 +174,8 @@ class State:
             self._set_back(waiting, f"cannot read the application's configuration: {result}")
             return
         waiting.next_try = 0.0
-        if waiting.source == reading.source:
+        if (pod, waiting.source) == (reading.pod, reading.source):
             waiting.application, waiting.next_reading = result, self._clock() + REREAD_SECONDS
-            self._queue.set_alarm(pod.uid, waiting.next_reading)
         self._queue.push(pod.uid, pod.priority)
 
     def set_unallocated(self, pod: Pod, manifest: PodManifest) -> None:
@@ -209,7 +209,7 @@ class State:
             self.remove(pod.uid)
             return
         decision = self.decisions.get(pod.uid)
-        if decision and decision.node.name == pod.node:
+        if decision and decision.node.name == pod.node and pod.allocation:
             self._announce(decision)
         self._stop_scheduling(pod.uid)
         self._confirm(pod)
@@ -321,6 +321,8 @@ class State:
     def _park(self, waiting: Waiting, *, alarm: float | None = None) -> None:
         pod = waiting.pod
         self._queue.park(pod.uid, pod.priority, sociable=pod.is_sociable)
+        if waiting.application and waiting.next_reading > self._clock():
+            self._queue.set_alarm(pod.uid, waiting.next_reading)
         if alarm is not None:
             self._queue.set_alarm(pod.uid, alarm)
 

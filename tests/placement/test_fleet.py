@@ -200,3 +200,10 @@ def test_nodes_with_partial_labels_or_none_are_skipped_with_a_reason():
         "0/2 nodes are available: 1 node(s) had no isolcpuset labels, "
         f"1 node(s) had unusable isolcpuset labels (the label {PREFIX}shape.0 is missing)."
     )
+
+
+def test_a_pod_that_nhd_bound_closes_its_nodes_hardware():
+    fleet = fleet_of(node())
+    annotations = {"sigproc.viasat.io/nhd_config": "cores = [2];"}
+    fleet.confirm(pod("legacy", nodeName="n", meta={"annotations": annotations}))
+    assert "(default/legacy)" in place(fleet, ONE_CORE).message

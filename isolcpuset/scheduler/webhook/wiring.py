@@ -6,7 +6,7 @@ from itertools import count
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.handover import GPUS_ANNOTATION, NO_GPUS
-from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.manifests.pods import JOIN, JOIN_CONTAINER, SCHEDULER_NAME
 from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
 from isolcpuset.placement.fields import Field
 from isolcpuset.placement.quantity import format_bytes, parse_quantity
@@ -14,8 +14,6 @@ from isolcpuset.placement.request import REQUEST_ANNOTATION, Request, parse_requ
 from isolcpuset.rpc.paths import PUBLIC_DIR
 from isolcpuset.scheduler.webhook.groups import Json, tolerate
 
-JOIN = "isolcpuset.io/join"
-JOIN_CONTAINER = "isolcpuset.io/join-container"
 TAINTS = ("isolcpuset.io/dedicated", "sigproc.viasat.io/nhd_scheduler")
 GPUS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 VARIABLES = {GPUS_VARIABLE: GPUS_ANNOTATION, "ISOLCPUSET_ALLOCATION": ALLOCATION_ANNOTATION}
