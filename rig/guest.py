@@ -42,7 +42,8 @@ class Guest(Shell):
     """Boots on entry, until systemd has started its units. Every change is discarded on exit.
 
     `isolcpus` is the kernel argument's value, or empty for none. `api_port` is a loopback port
-    of the host, the only thing outside itself that the guest can reach.
+    of the host, the only thing outside itself that the guest can reach. A `bare` guest has the
+    package but not its unit, and can `reboot`.
     """
 
     def __init__(
@@ -53,10 +54,12 @@ class Guest(Shell):
         kernel_args: Sequence[str] = (),
         daemon: bool = True,
         api_port: int | None = None,
+        bare: bool = False,
     ) -> None:
         if kind not in KINDS:
             raise InputError(f"no guest is of kind {kind!r}", hint=f"choose from {list(KINDS)}")
-        self.kind, self.daemon, self.api_port = kind, daemon, api_port
+        self.kind, self.daemon, self.api_port = kind, daemon and not bare, api_port
+        self._bare = bare
         self._series, kind_args = KINDS[kind]
         isolation = [f"isolcpus={isolcpus}"] if isolcpus else []
         self._cmdline = " ".join([*_KERNEL_ARGS, *kind_args, *isolation, *kernel_args])
@@ -66,7 +69,7 @@ class Guest(Shell):
     def __enter__(self) -> Guest:
         self.folder = Path(tempfile.mkdtemp(prefix="isolcpuset-guest-"))
         try:
-            overlay = overlay_archive(daemon=self.daemon)
+            overlay = overlay_archive(daemon=self.daemon, unit=not self._bare)
             (self.folder / "initrd").write_bytes(initrd(self._series, overlay))
             self._boot_with_retries()
         except BaseException:
@@ -110,6 +113,18 @@ class Guest(Shell):
             timeout=600,
         )
 
+    def reboot(self) -> None:
+        """Keeps what was written to its disks."""
+        console = self.folder / "console.log"
+        restarts = console.read_bytes().count(b"reboot: Restarting system")
+        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
+        wait_for(
+            lambda: console.read_bytes().count(b"reboot: Restarting system") > restarts,
+            "the guest to shut down",
+            timeout=300,
+        )
+        self.run("systemctl is-system-running --wait", timeout=360, check=False)
+
     def _boot_with_retries(self) -> None:
         # Multi-threaded emulation can panic a kernel that is patching its own code: "Oops: int3".
         for _ in range(BOOT_ATTEMPTS - 1):
@@ -126,7 +141,11 @@ class Guest(Shell):
         port.unlink(missing_ok=True)
         kernel = kernel_image(self._series)
         argv = qemu.command(
-            self.folder, kernel=kernel, cmdline=self._cmdline, api_port=self.api_port
+            self.folder,
+            kernel=kernel,
+            cmdline=self._cmdline,
+            api_port=self.api_port,
+            reboots=self._bare,
         )
         self._qemu = emulator = Child(*argv, log=self.folder / "qemu.log")
 

@@ -17,14 +17,14 @@ WORKLOAD_ARCHIVE = "var/lib/rig/workload.tar"
 DAEMON_UNIT = "isolcpuset.service"
 
 
-def overlay_archive(*, daemon: bool) -> bytes:
+def overlay_archive(*, daemon: bool, unit: bool = True) -> bytes:
     """A tar archive to unpack at the guest's root."""
     archive = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=archive, mode="w") as tar:
         root = Path(folder)
         shutil.copytree(DATA / "overlay", root, dirs_exist_ok=True)
         _install_code(root)
-        _install_units(root, daemon=daemon)
+        _install_units(root, daemon=daemon, unit=unit)
         _write(root / WORKLOAD_ARCHIVE, _workload_image())
         for path in sorted(root.rglob("*")):
             if path.is_symlink() or not path.is_dir():
@@ -51,10 +51,10 @@ def _install_code(root: Path) -> None:
         script.chmod(0o755)
 
 
-def _install_units(root: Path, *, daemon: bool) -> None:
+def _install_units(root: Path, *, daemon: bool, unit: bool) -> None:
     units = root / "etc/systemd/system"
-    for unit in (CHECKOUT / "systemd").glob("*.service"):
-        shutil.copy(unit, units)
+    if unit:
+        shutil.copy(CHECKOUT / "systemd" / DAEMON_UNIT, units)
     wants = units / "multi-user.target.wants"
     wants.mkdir()
     for name in ["rig-shell.service", *([DAEMON_UNIT] if daemon else [])]:

@@ -10,7 +10,9 @@ QEMU = "qemu-system-x86_64"
 CPUS = 8
 
 
-def command(folder: Path, *, kernel: Path, cmdline: str, api_port: int | None) -> list[str]:
+def command(
+    folder: Path, *, kernel: Path, cmdline: str, api_port: int | None, reboots: bool = False
+) -> list[str]:
     """QEMU's command line. It reads `initrd` in `folder`, and adds `shell` and `console.log`."""
     options = [
         ("-machine", "q35"),
@@ -35,7 +37,8 @@ def command(folder: Path, *, kernel: Path, cmdline: str, api_port: int | None) -
             ("-device", f"virtio-blk-pci,drive={name},bus=pcie.0"),
         ]
     options += _numa_node(0, _forward(api_port) if api_port else "") + _numa_node(1, "")
-    return [QEMU, "-nodefaults", "-no-reboot", *(word for option in options for word in option)]
+    ending = [] if reboots else ["-no-reboot"]  # by which a panic shows as QEMU's end
+    return [QEMU, "-nodefaults", *ending, *(word for option in options for word in option)]
 
 
 def _numa_node(n: int, forward: str) -> list[tuple[str, str]]:

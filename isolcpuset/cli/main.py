@@ -15,6 +15,7 @@ COMMANDS = (
     "explain",
     "extender",
     "fleet",
+    "install",
     "jitter",
     "labels",
     "pick",
@@ -23,6 +24,7 @@ COMMANDS = (
     "simulate",
     "status",
     "topology",
+    "uninstall",
     "webhook",
 )
 

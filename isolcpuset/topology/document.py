@@ -38,13 +38,13 @@ def from_document(document: object) -> Topology:
         raise InputError("a topology is an object with `version` and `cpus`", hint=_HINT)
     if "version" not in document:
         raise InputError("`version` is missing", hint=_HINT)
-    if type(version := document["version"]) is not int or version != VERSION:
+    if type(version := document["version"]) not in (int, str) or str(version) != str(VERSION):
         raise InputError(
             f"version {version!r:.40} is not supported",
             hint=f"this release reads version {VERSION}",
         )
     try:
-        topology = msgspec.convert(document, Topology, dec_hook=decode_hook)
+        topology = msgspec.convert(document, Topology, strict=False, dec_hook=decode_hook)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(str(error).replace("`$.", "`"), hint=_HINT) from error
     _check_cpus(topology)

@@ -62,3 +62,35 @@ def test_without_isolcpus_from_bad_lists_to_reset(guest):
     assert guest.run(holder).stdout.split()[-1] == "0-7"
     assert guest.run(PICTURE).stdout == before
     guest.run("taskset -c 4 true")
+
+
+@pytest.mark.full
+@pytest.mark.guest("v2", bare=True, isolcpus="")
+def test_the_host_install_survives_a_reboot_and_leaves_no_trace(guest):
+    files = "find /etc /run -name '*isolcpuset*'"
+    refused = guest.run("isolcpuset install --isolated 0-7", check=False)
+    assert (refused.status, guest.run(files).stdout) == (2, "")
+
+    guest.run("""
+        isolcpuset install --isolated 4-7
+        echo KUBELET_FLAGS= >/etc/kubernetes/kubelet.env
+        systemctl add-wants multi-user.target containerd.service kubelet.service
+    """)
+    guest.reboot()
+    ready, kubelet = guest.run("""
+        systemctl show -P ActiveEnterTimestampMonotonic isolcpuset
+        systemctl show -P ExecMainStartTimestampMonotonic kubelet
+        systemctl stop kubelet containerd
+    """).stdout.split()
+    assert 0 < int(ready) <= int(kubelet)
+    assert guest.run("taskset -c 4 true", check=False).status
+
+    guest.run("""
+        systemd-run -q --unit=holder isolcpuset run --cpus 2 -- sh -c '>/run/joined; exec sleep 1d'
+        until test -e /run/joined; do sleep 0.5; done; isolcpuset install
+    """)
+    assert "uninstall --force" in guest.run("isolcpuset uninstall", check=False).stderr
+    holder = "isolcpuset status; taskset -pc $(systemctl show -P MainPID holder)"
+    assert guest.run(holder).stdout.split()[-1] == "4,6"
+    guest.run("isolcpuset uninstall --force; taskset -c 4 true")
+    assert guest.run(files).stdout == ""

@@ -18,6 +18,11 @@ def test_a_topology_survives_json(topology):
     assert from_document(json.loads(json.dumps(to_document(topology)))) == topology
 
 
+def test_numbers_may_be_quoted():
+    quoted = {"version": "1", "cpus": [{"id": "0", "core": "0"}], "nics": [NIC | {"gbps": "100"}]}
+    assert from_document(quoted) == from_document(BASE | {"nics": [NIC]})
+
+
 def test_a_plain_file_offers_its_nics_and_is_written_back_unchanged():
     document = BASE | {"nics": [NIC], "pci": [{"address": NIC["address"], "class": "0200"}]}
     topology = from_document(document)
@@ -32,7 +37,7 @@ def test_a_plain_file_offers_its_nics_and_is_written_back_unchanged():
         ({"version": True}, "version True"),
         ({"cpus": []}, "cpus: the list is empty"),
         ({"cpus": [CPU, CPU]}, "cpus: 0 is listed 2 times"),
-        ({"cpus": [{"id": "0", "core": 0}]}, r"cpus\[0\]\.id"),
+        ({"cpus": [{"id": "first", "core": 0}]}, r"cpus\[0\]\.id"),
         ({"cpus": [{"id": 10**9, "core": 0}]}, "no CPU 1000000000"),
         ({"isolated": "0-3"}, "isolated: CPUs 1-3"),
         ({"isolated": "three"}, "isolated"),

@@ -1,0 +1,17 @@
+# Settings of the isolcpuset daemon. After a change: systemctl restart isolcpuset
+version: 1
+
+# The CPUs to isolate. The default is the kernel's isolcpus=.
+#isolated: 4-15
+
+# Isolated CPUs for host processes, which are never offered to pods.
+#hostReserve: 14-15
+
+# A group whose members may take CPUs, as root may.
+#hostGroup: realtime
+
+# Lift the CFS quota of a container that joins, and of its pod, until it leaves.
+#liftQuota: false
+
+# How often cpusets are checked.
+#reconcileSeconds: 2
