@@ -19,7 +19,6 @@ from isolcpuset.placement.request import Request
 
 GPUS_ANNOTATION = "isolcpuset.io/gpus"
 ACS_ANNOTATION = "alibabacloud.com/device-allocation"
-BINDER_ONLY = (ALLOCATION_ANNOTATION, GPUS_ANNOTATION, ACS_ANNOTATION)
 NO_GPUS = "void"  # `none` would still mount the driver
 
 # NVIDIA's plugin, also when it shares or slices GPUs, then AMD's and Alibaba's.

@@ -9,7 +9,7 @@ import pytest
 
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
-from isolcpuset.manifests.handover import BINDER_ONLY
+from isolcpuset.manifests.handover import ACS_ANNOTATION, GPUS_ANNOTATION
 from isolcpuset.topology.labels import PREFIX, is_labelled
 from rig import accounts
 from rig import control_plane as rig_plane
@@ -95,7 +95,7 @@ def bind(sandbox, name, node, annotations):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        *((key, "0") for key in BINDER_ONLY),
+        *((key, "0") for key in (ALLOCATION, GPUS_ANNOTATION, ACS_ANNOTATION)),
         *((NETWORKS, f'[{{"{k}": "0000:01:00.1"}}]') for k in ("deviceID", r"DEVIC\u0045id")),
     ],
 )

@@ -1,7 +1,10 @@
 import yaml
 
 from isolcpuset.kube.rights import Right
-from isolcpuset.manifests.handover import BINDER_ONLY
+from isolcpuset.manifests.handover import ACS_ANNOTATION, GPUS_ANNOTATION
+from isolcpuset.manifests.pods import GRANTED_TO_ANNOTATION
+from isolcpuset.manifests.translators import base, nhd
+from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
 from isolcpuset.scheduler.rights import RIGHTS, lease_rights
 from rig.accounts import DEPLOY
 
@@ -24,4 +27,8 @@ def test_the_binder_is_granted_what_it_checks_for_and_no_more():
 
 
 def test_the_policy_names_every_annotation_of_the_binder():
-    assert str(list(BINDER_ONLY)) in (DEPLOY / "policy.yaml").read_text()
+    policy = (DEPLOY / "policy.yaml").read_text()
+    keys = ALLOCATION_ANNOTATION, GPUS_ANNOTATION, ACS_ANNOTATION, GRANTED_TO_ANNOTATION
+    for key in (*keys, base.CONFIG_ANNOTATION, nhd.CONFIG_ANNOTATION):
+        assert f"'{key}'" in policy
+    assert f"startsWith('{nhd.GPU_ANNOTATION.removesuffix('nvidia')}')" in policy
