@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from rich.text import Text
 from rich.tree import Tree
 
+from isolcpuset.command import printable
 from isolcpuset.host.pci import ACCELERATOR, has_class
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Cpu, Gpu, Nic, PciDevice, Topology
@@ -135,6 +136,4 @@ def _count(number: int, noun: str) -> str | None:
 def _line(*parts: str | tuple[str, str] | None) -> Text:
     """Known parts, side by side. A captured tree may hold escape codes; they are not sent on."""
     styled = (part if isinstance(part, tuple) else (part, "") for part in parts if part)
-    return Text("  ").join(
-        Text("".join(c if c.isprintable() else "?" for c in text), style) for text, style in styled
-    )
+    return Text("  ").join(Text(printable(text), style) for text, style in styled)

@@ -69,11 +69,6 @@ def read_cpu_mask(path: Path | str) -> CpuSet | None:
         return None
 
 
-def is_folder(path: Path | str) -> bool:
-    note(path)
-    return os.path.isdir(path)
-
-
 def entries(folder: Path | str, prefix: str = "") -> list[str]:
     try:
         names = sorted(name for name in os.listdir(folder) if name.startswith(prefix))

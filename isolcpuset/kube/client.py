@@ -24,6 +24,7 @@ Params = Mapping[str, str]
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
+STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 CALL_TIMEOUT = 65.0  # just past the server's own limit, so that its verdict comes first
 CONNECT_TIMEOUT = 30.0

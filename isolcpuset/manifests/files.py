@@ -73,10 +73,6 @@ def furnish(fleet: Fleet, surroundings: Iterable[Surrounding]) -> Storage:
     return storage
 
 
-def read_objects(path: Path | str) -> Objects:
-    return resolve([read_dump(path)])
-
-
 def parse_objects(text: str) -> Objects:
     return resolve([_parse_dump(text)])
 

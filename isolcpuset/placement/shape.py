@@ -85,11 +85,8 @@ class Shape:
         used |= {(pool.numa,) for pool in self.pools}
         # Where an aligned group may lie: never on a node that is only memory.
         self.numa = tuple(node for node in self._known if (node,) in used & homes)
-        self.switches: dict[Place, int] = {}  # each with the number of switch tiers below it
-        for place in sorted(places):
-            for depth in range(2, len(place) + 1):
-                tiers = self.switches.get(place[:depth], 0)
-                self.switches[place[:depth]] = max(tiers, len(place) - depth)
+        above = (place[:depth] for place in sorted(places) for depth in range(2, len(place) + 1))
+        self.switches = tuple(dict.fromkeys(above))
         self._index()
 
     def _index(self) -> None:

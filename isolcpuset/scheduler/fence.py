@@ -15,7 +15,7 @@ from http import HTTPStatus
 import msgspec
 
 from isolcpuset.kube.backoff import Backoff
-from isolcpuset.kube.client import Client
+from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Digest, Identity, Watch
 from isolcpuset.manifests.pods import SCHEDULER_NAME, UNFINISHED, lacks_allocation
@@ -24,7 +24,6 @@ log = logging.getLogger(__name__)
 
 TERM_ANNOTATION = "isolcpuset.io/term"
 WRITERS = 32
-_STRATEGIC = "application/strategic-merge-patch+json"
 
 
 class _Metadata(Identity, frozen=True):
@@ -92,4 +91,6 @@ async def _touch(client: Client, pod: Identity, mark: str) -> None:
             raise
         # One pod with no room for an annotation, or a policy against it, must not stop the rest.
         condition = {"type": TERM_ANNOTATION, "status": "True", "message": mark}
-        await client.patch(path, {"status": {"conditions": [condition]}}, content_type=_STRATEGIC)
+        await client.patch(
+            path, {"status": {"conditions": [condition]}}, content_type=STRATEGIC_PATCH
+        )

@@ -7,13 +7,12 @@ from http import HTTPStatus
 
 from aiohttp import web
 
-from isolcpuset.errors import InputError
 from isolcpuset.manifests.binder_settings import Address
+from isolcpuset.scheduler.listening import EXPOSITION, listening
 
 log = logging.getLogger(__name__)
 
 Check = Callable[[], str | None]  # what is wrong, if anything
-_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 
 @asynccontextmanager
@@ -23,27 +22,15 @@ async def probes(
     """Yields the address in use, which tells the port if 0 was asked for."""
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=await scrape(), headers={"Content-Type": _EXPOSITION})
+        return web.Response(body=await scrape(), headers={"Content-Type": EXPOSITION})
 
     app = web.Application()
     app.router.add_get("/healthz", _probe(health))
     app.router.add_get("/readyz", _probe(lambda: health() or readiness()))
     app.router.add_get("/metrics", metrics)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
-        except (OSError, UnicodeError) as error:
-            raise InputError(
-                f"cannot listen on {address}: {getattr(error, 'strerror', None) or error}",
-                hint="give --listen a free port on an address of this machine",
-            ) from error
-        bound = Address(*runner.addresses[0][:2])
+    async with listening(app, address) as bound:
         log.info("serving metrics and probes on %s", bound)
         yield bound
-    finally:
-        await runner.cleanup()
 
 
 def _probe(check: Check) -> Callable[[web.Request], Awaitable[web.Response]]:

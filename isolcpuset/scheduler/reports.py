@@ -8,7 +8,7 @@ from http import HTTPStatus
 from typing import Any
 
 from isolcpuset.kube.backoff import Backoff
-from isolcpuset.kube.client import Client
+from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.events import MAX_MESSAGE, Recorder
 from isolcpuset.kube.pace import Allowance
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 WRITERS = 4
 _REASON = "Unschedulable"
 _OVERTAKEN = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
-_STRATEGIC = "application/strategic-merge-patch+json"
 
 
 class Reports:
@@ -73,7 +72,7 @@ class Reports:
             # The version keeps a late write from marking a bound pod as unschedulable.
             body = {"metadata": {"resourceVersion": pod.resource_version}, "status": status}
             path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status"
-            await self._client.patch(path, body, content_type=_STRATEGIC)
+            await self._client.patch(path, body, content_type=STRATEGIC_PATCH)
 
 
 def _status(waiting: Waiting) -> dict[str, Any]:

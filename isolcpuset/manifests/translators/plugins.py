@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 
+from isolcpuset.command import printable
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.translators.base import CONFIG_ANNOTATION, Translation
 from isolcpuset.placement.allocation import Allocation
@@ -51,7 +52,7 @@ def _blaming(name: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         cause = " ".join(f"{type(error).__name__}: {error}"[:300].split())
-        cause = "".join(c if c.isprintable() else "?" for c in cause)
+        cause = printable(cause)
         raise InputError(
             f"the translator {name} failed ({cause})", hint="correct the file, or that translator"
         ) from error

@@ -1,8 +1,7 @@
 """Pigeon's URL paths."""
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 
 import msgspec
@@ -10,17 +9,16 @@ from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, generate_latest
 
 from isolcpuset.errors import InputError
-from isolcpuset.manifests.binder_settings import Address
 from isolcpuset.scheduler.extender import protocol
 from isolcpuset.scheduler.extender.protocol import Fields, HostPriority
 from isolcpuset.scheduler.extender.scoring import Scorer
+from isolcpuset.scheduler.listening import EXPOSITION
 
 log = logging.getLogger(__name__)
 
 PRIORITY_PATH = "/scheduler/priorities/pigeon-holing"
 MAX_BODY = 96 << 20  # 5,000 whole nodes are about 70 MB
 _NO_BIND = "this extender does not bind; remove bindVerb from the scheduler's configuration"
-_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
@@ -48,7 +46,7 @@ def application(scorer: Scorer, synced: Callable[[], bool]) -> web.Application:
         return web.Response(text="ok\n")
 
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": _EXPOSITION})
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": EXPOSITION})
 
     release = version("isolcpuset")
 
@@ -79,21 +77,3 @@ def _verb(answer: Callable[[Fields], object]) -> Handler:
         return web.Response(body=msgspec.json.encode(result), content_type="application/json")
 
     return handle
-
-
-@asynccontextmanager
-async def listening(app: web.Application, address: Address) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
-    await runner.setup()
-    try:
-        try:
-            await web.TCPSite(runner, address.host or None, address.port).start()
-        except (OSError, UnicodeError) as error:
-            raise InputError(
-                f"cannot listen on {address}: {getattr(error, 'strerror', None) or error}",
-                hint="give --listen or HTTP_PORT a free port that this user may open",
-            ) from error
-        log.info("listening on %s", Address(*runner.addresses[0][:2]))
-        yield
-    finally:
-        await runner.cleanup()

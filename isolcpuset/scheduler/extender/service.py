@@ -14,9 +14,10 @@ from isolcpuset.manifests.binder_settings import Address
 from isolcpuset.placement.objectives import Objective
 from isolcpuset.scheduler.extender import assessor
 from isolcpuset.scheduler.extender.scoring import Scorer
-from isolcpuset.scheduler.extender.server import application, listening
+from isolcpuset.scheduler.extender.server import application
 from isolcpuset.scheduler.extender.settings import Settings, kubeconfig_for
 from isolcpuset.scheduler.extender.usage import RIGHTS, Usage
+from isolcpuset.scheduler.listening import listening
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,9 @@ async def serve(
             log.info("objective %s, %d resources, prime %d", name, resources, settings.prime)
             scorer = Scorer(Objective(name, resources=resources, prime=settings.prime), usage)
             app = application(scorer, lambda: usage is None or usage.synced)
-            await stack.enter_async_context(listening(app, listen))
+            hint = "give --listen or HTTP_PORT a free port that this user may open"
+            bound = await stack.enter_async_context(listening(app, listen, hint=hint))
+            log.info("listening on %s", bound)
         loops: list[Coroutine[Any, Any, object]] = [asyncio.Event().wait()]
         if usage:
             loops.append(usage.follow(client))

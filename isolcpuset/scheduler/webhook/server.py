@@ -11,6 +11,7 @@ from isolcpuset.errors import InputError
 from isolcpuset.kube.tasks import race
 from isolcpuset.manifests.binder_settings import Address
 from isolcpuset.reader import read_text
+from isolcpuset.scheduler.listening import listening
 from isolcpuset.scheduler.webhook.config import load_groups
 from isolcpuset.scheduler.webhook.groups import ResourceGroup
 from isolcpuset.scheduler.webhook.reloading import Reloading
@@ -32,24 +33,9 @@ async def serve(address: Address, *, config: Path | None, cert: Path, key: Path)
     # without a key, if the new pair did not match.
     listener = tls.value
     listener.sni_callback = lambda link, _name, _context: setattr(link, "context", tls.value)
-    runner = web.AppRunner(
-        _application(groups), access_log=None, shutdown_timeout=1, auto_decompress=False
-    )
-    await runner.setup()
-    try:
-        try:
-            site = web.TCPSite(runner, address.host or None, address.port, ssl_context=listener)
-            await site.start()
-        except (OSError, UnicodeError) as error:
-            raise InputError(
-                f"cannot listen on {address}: {getattr(error, 'strerror', None) or error}",
-                hint="give --listen a free port on an address of this machine",
-            ) from error
-        bound = Address(*runner.addresses[0][:2])
+    async with listening(_application(groups), address, tls=listener, decompress=False) as bound:
         log.info("serving https://%s%s with %d resource groups", bound, PATH, len(groups.value))
         await race(groups.follow(), tls.follow())
-    finally:
-        await runner.cleanup()
 
 
 def _application(groups: Reloading[Sequence[ResourceGroup]]) -> web.Application:
