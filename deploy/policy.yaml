@@ -12,7 +12,7 @@ spec:
       - apiGroups: [""]
         apiVersions: [v1]
         operations: [CREATE, UPDATE]
-        resources: [nodes, events]
+        resources: [nodes, nodes/status, events]
       - apiGroups: [nfd.k8s-sigs.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
@@ -35,6 +35,13 @@ spec:
       expression: "oldObject == null ? dyn(object) : dyn(oldObject)"
     - name: labels
       expression: "[variables.old, variables.new].map(o, o.metadata.?labels.orValue({}))"
+    - name: status
+      expression: "[variables.old, variables.new].map(o, o.?status.orValue({}))"
+    # Those of other programs.
+    - name: conditions
+      expression: >-
+        variables.status.map(status, status.?conditions.orValue([]).filter(
+          c, c.?type.orValue('') != 'IsolationBroken'))
   validations:
     - expression: variables.node != ''
       reason: Forbidden
@@ -52,6 +59,13 @@ spec:
             || variables.labels[0][?key] == variables.labels[1][?key])))
       reason: Forbidden
       messageExpression: "'this agent may change only the labels under ' + variables.prefix"
+    - expression: >-
+        variables.kind != 'Node' || (
+          variables.status.all(status, status.all(key, key == 'conditions'
+            || variables.status[0][?key] == variables.status[1][?key]))
+          && variables.conditions[0] == variables.conditions[1])
+      reason: Forbidden
+      message: of a Node's status, this agent may change only the condition IsolationBroken
     - expression: >-
         variables.kind != 'NodeFeature' || (
           variables.new.metadata.name == 'isolcpuset-' + variables.node

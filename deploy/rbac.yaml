@@ -74,10 +74,14 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # Only the hook's --label-node needs `patch`.
+  # Only the hook's --label-node and the agent's --leave need `patch`.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, patch]
+  # For the condition IsolationBroken.
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -223,3 +223,29 @@ def test_the_agent_relays_and_reports_as_itself_only(sandbox):
         assert "only events" in refusal(agent, "post", events, copy | change)
     sandbox.plane.request("POST", events, copy | {"source": {"component": "kubelet"}})
     assert "only events" in refusal(agent, "patch", f"{events}/other", {"source": event["source"]})
+
+
+def test_of_a_nodes_status_the_agent_changes_only_our_condition(sandbox):
+    plane, own, other = sandbox.plane, sandbox.add_node("a"), sandbox.add_node("b")
+    agent, path = agent_kubeconfig(plane, accounts.node_reference(own)), f"/api/v1/nodes/{own}"
+    before = plane.request("GET", path)["status"]
+    ours = {"type": "IsolationBroken", "status": "True"}
+    beside = {"status": {"conditions": [ours, *before["conditions"]]}}
+    call(agent, "patch", f"{path}/status", beside)
+    assert ours.items() <= plane.request("GET", path)["status"]["conditions"][0].items()
+    assert "only the Node" in refusal(agent, "patch", f"/api/v1/nodes/{other}/status", beside)
+    for status in (
+        {"conditions": [ours]},
+        {"conditions": [{"type": "Ready", "status": "False"}]},
+        {"conditions": [*before["conditions"], {"type": "DiskPressure", "status": "True"}]},
+        {"allocatable": None},
+        {"capacity": {"cpu": "999"}},
+        {"addresses": [{"type": "InternalIP", "address": "192.0.2.1"}]},
+    ):
+        assert "only the condition" in refusal(agent, "patch", f"{path}/status", {"status": status})
+    for metadata in ({"labels": {"test": None}}, {"annotations": {"a": "b"}}):
+        assert "only the labels" in refusal(
+            agent, "patch", f"{path}/status", {"metadata": metadata}
+        )
+    call(agent, "patch", f"{path}/status", {"status": {"conditions": before["conditions"]}})
+    assert plane.request("GET", path)["status"] == before
