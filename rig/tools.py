@@ -1,4 +1,4 @@
-"""Kubernetes, etcd and grpcurl, from conda-forge."""
+"""Kubernetes, Helm, etcd, promtool and grpcurl, from conda-forge."""
 
 import shutil
 import subprocess
@@ -14,6 +14,8 @@ PACKAGES = (
     "kubernetes-client==1.34.3",
     "kubernetes-node==1.34.3",
     "kubernetes-server==1.34.3",
+    "kubernetes-helm>=4,<5",
+    "prometheus",
     "etcd",
     "grpcurl",
 )
