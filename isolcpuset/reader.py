@@ -2,9 +2,11 @@
 
 import codecs
 import json
+import os
+import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -15,7 +17,12 @@ MAX_DEPTH = 64
 MAX_ALIASED_VALUES = 1_000_000
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_MERGE = "tag:yaml.org,2002:merge"
+_TAG = "tag:yaml.org,2002:"
+_CHUNK = 1 << 20
+_CHARACTERS_A_VALUE = 100  # so that an alias of a long text counts as many values
+_SPACE = re.compile(r"\s*")
+# YAML 1.1 would read 010 as 8, 1:30 as 90, the mask 0xf as 15, and the label 1.10 as 1.1.
+_NOT_A_NUMBER = re.compile(r"[-+]?0[0-9_xb]|.*:|[0-9]+\.[0-9]+0$")
 
 
 def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
@@ -24,12 +31,12 @@ def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
         with open(
             sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
         ) as file:
-            data = file.read(limit + 1)
+            data = _read_up_to(file, limit)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", hint="check the path") from error
-    if len(data) > limit:
+    if data is None:
         raise InputError(
-            f"{path} is larger than {limit} bytes", hint="check that it is the right file"
+            f"{path} is larger than {_size(limit)}", hint="check that it is the right file"
         )
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
@@ -43,10 +50,10 @@ def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
 
 def parse_documents(text: str) -> list[Any]:
     """Every document of a YAML or JSON text, leaving out empty ones."""
-    text = text.removeprefix("\ufeff")
+    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # `cat` keeps each file's mark
     if text.lstrip().startswith(("{", "[")):
         try:
-            return [_parse_json(text)]
+            return _parse_json(text)
         except (ValueError, RecursionError):
             pass  # YAML's flow style starts the same way, and its parser names the line
     try:
@@ -62,14 +69,40 @@ def parse_documents(text: str) -> list[Any]:
 
 
 def parse_document(text: str) -> Any:
-    """The only document of a text, or None if it is empty."""
+    """The one document of a text, or None. Mappings that share no key may be split by `---`."""
     documents = parse_documents(text)
-    if len(documents) > 1:
-        raise InputError(f"found {len(documents)} documents", hint="keep one, without `---`")
-    return documents[0] if documents else None
+    if len(documents) < 2:
+        return documents[0] if documents else None
+    found, hint = f"found {len(documents)} documents", "keep one, without `---`"
+    merged: dict[Any, Any] = {}
+    for document in documents:
+        if not isinstance(document, dict):
+            raise InputError(found, hint=hint)
+        for key in document:
+            if key in merged:
+                raise InputError(f"{found}, and the key {key!r:.40} appears twice", hint=hint)
+        merged |= document
+    return merged
 
 
-def _parse_json(text: str) -> Any:
+def _read_up_to(file: BinaryIO, limit: int) -> bytearray | None:
+    """None if there is more. In pieces, since `read(limit)` would reserve it all at once."""
+    if os.fstat(file.fileno()).st_size > limit:
+        return None
+    data = bytearray()
+    while chunk := file.read(_CHUNK):
+        data += chunk
+        if len(data) > limit:
+            return None
+    return data
+
+
+def _size(count: int) -> str:
+    return f"{count} bytes" if count % (1 << 20) else f"{count >> 20} MiB"
+
+
+def _parse_json(text: str) -> list[Any]:
+    """One value, or several in a row as `jq` prints them."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
@@ -77,7 +110,28 @@ def _parse_json(text: str) -> Any:
             raise ValueError("duplicate key")
         return mapping
 
-    return json.loads(text, object_pairs_hook=unique)
+    decoder = json.JSONDecoder(object_pairs_hook=unique)
+    documents, end = [], 0
+    while (space := _SPACE.match(text, end)) and space.end() < len(text):
+        document, end = decoder.raw_decode(text, space.end())
+        if not isinstance(document, dict | list):
+            raise ValueError("a stray value")
+        documents.append(document)
+    level = documents
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return documents
+    raise _too_deep()
+
+
+def _too_deep() -> InputError:
+    return InputError(f"nested deeper than {MAX_DEPTH} levels", hint="flatten it")
 
 
 def _check_size(text: str) -> None:
@@ -91,7 +145,7 @@ def _check_size(text: str) -> None:
             sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias inside its anchor never ends
             values += 1
             if len(open_nodes) > MAX_DEPTH:
-                raise InputError(f"nested deeper than {MAX_DEPTH} levels", hint="flatten it")
+                raise _too_deep()
         elif isinstance(event, yaml.CollectionEndEvent):
             anchor, before = open_nodes.pop()
             sizes[anchor] = values - before
@@ -103,16 +157,17 @@ def _check_size(text: str) -> None:
                     f"aliases expand to over {MAX_ALIASED_VALUES} values", hint="use fewer aliases"
                 )
         elif isinstance(event, yaml.ScalarEvent):
-            values += 1
+            sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
+            values += sizes[event.anchor]
 
 
 class _Loader(_Parser):  # type: ignore[misc,valid-type]
-    """Refuses duplicate keys, and leaves dates as the strings that JSON would hold."""
+    """Refuses duplicate keys. Dates, and numbers that YAML would misread, stay text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         seen = set()
         for key, _ in node.value if isinstance(node, yaml.MappingNode) else ():
-            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+            if isinstance(key, yaml.ScalarNode) and key.tag != f"{_TAG}merge":
                 if key.value in seen:
                     raise InputError(
                         f"line {key.start_mark.line + 1}: the key {key.value!r} appears twice",
@@ -121,5 +176,14 @@ class _Loader(_Parser):  # type: ignore[misc,valid-type]
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        if _NOT_A_NUMBER.match(text := self.construct_scalar(node)):
+            return text
+        is_whole = node.tag == f"{_TAG}int"
+        return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+
+_Loader.add_constructor(f"{_TAG}int", _Loader.construct_number)
+_Loader.add_constructor(f"{_TAG}float", _Loader.construct_number)
+_Loader.add_constructor(f"{_TAG}timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor(f"{_TAG}value", _Loader.construct_yaml_str)  # a bare `=`

@@ -1,13 +1,12 @@
 """The daemon's settings."""
 
-import difflib
 import grp
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 
-from isolcpuset import reader
+from isolcpuset import reader, spelling
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet, decode_hook
 
@@ -53,17 +52,15 @@ def parse(text: str) -> Config:
     if document is None:
         return Config()
     known = Config.__struct_encode_fields__
-    settings = f"the settings are {', '.join(known)}"
     if not isinstance(document, dict):
-        raise InputError("expected one `key: value` a line", hint=settings)
-    for key in document:
-        if key not in known:
-            near = difflib.get_close_matches(str(key), known, n=1)
-            hint = f"did you mean {near[0]}?" if near else settings
-            raise InputError(f"unknown setting {key!r}", hint=hint)
-    given = {key: value for key, value in document.items() if value is not None}
+        hint = f"the settings are {', '.join(known)}"
+        raise InputError("expected one `key: value` a line", hint=hint)
+    for key in map(str, document):
+        if not spelling.spelled(key, known):
+            raise InputError(f"unknown setting {key[:40]!r}", hint=spelling.nearest(key, known))
+    given = spelling.Speller().respell(document, Config)
     try:
         return msgspec.convert(given, Config, strict=False, dec_hook=decode_hook)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         problem, _, field = str(error).rpartition(" - at `$.")
-        raise InputError(f"{field.rstrip('`')}: {problem}") from error
+        raise InputError(f"{field.rstrip('`')}: {problem}" if problem else field) from error

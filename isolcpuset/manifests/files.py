@@ -16,9 +16,11 @@ from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, Storage, VolumeManifest
 from isolcpuset.manifests.workloads import Owned, PriorityClass, Ref, Workload
 from isolcpuset.placement.fleet import Fleet
-from isolcpuset.reader import MAX_DEPTH, parse_documents, read_text
+from isolcpuset.reader import parse_documents, read_text
+from isolcpuset.spelling import Speller, flag, one_of, spelled
 
 _T = TypeVar("_T")
+_M = TypeVar("_M", bound=msgspec.Struct)
 Surrounding = NamespaceManifest | ClaimManifest | VolumeManifest
 _Known = NodeManifest | PodManifest | Workload | PriorityClass | Surrounding
 _GLOBAL = NodeManifest, PriorityClass, NamespaceManifest, VolumeManifest
@@ -31,6 +33,23 @@ _TYPES: dict[str, type[_Known]] = {
     "PriorityClass": PriorityClass,
     **dict.fromkeys(workloads.KINDS, Workload),
 }
+_SPELLER = Speller(
+    {
+        "kind": one_of(*_TYPES),
+        "operator": one_of("Equal", "Exists", "DoesNotExist", "In", "NotIn", "Gt", "Lt"),
+        "effect": one_of("NoSchedule", "PreferNoSchedule", "NoExecute"),
+        "phase": one_of("Pending", "Running", "Succeeded", "Failed", "Bound", "Lost"),
+        "type": one_of("Ready"),
+        "status": lambda word: word if flag(word) is None else str(flag(word)),
+        "protocol": one_of("TCP", "UDP", "SCTP"),
+        "restartPolicy": one_of("Always"),
+        "preemptionPolicy": one_of("Never"),
+        "whenUnsatisfiable": one_of("DoNotSchedule", "ScheduleAnyway"),
+        "nodeAffinityPolicy": one_of("Honor", "Ignore"),
+        "nodeTaintsPolicy": one_of("Honor", "Ignore"),
+        "accessModes": one_of("ReadWriteOncePod"),
+    }
+)
 _HINT = "use the output of `kubectl get nodes -o yaml` or `kubectl get pods -A -o yaml`"
 
 
@@ -110,8 +129,7 @@ def resolve(dumps: Iterable[Dump]) -> Objects:
 def _parse_dump(text: str) -> Dump:
     dump = Dump()
     seen: Counter[Ref] = Counter()
-    documents = _without_nulls(parse_documents(text), depth=0)
-    for number, (kind, item) in enumerate(_flatten(documents, kind=""), 1):
+    for number, (kind, item) in enumerate(_flatten(parse_documents(text), kind=""), 1):
         if not kind:
             raise InputError(f"object {number} is not a Kubernetes object with a kind", hint=_HINT)
         if kind not in _TYPES:
@@ -139,26 +157,26 @@ def _flatten(value: Any, *, kind: str) -> Iterator[tuple[str, Any]]:
             yield from _flatten(item, kind=kind)
     elif not isinstance(value, dict):
         yield "", value
-    elif (kind := str(value.get("kind", kind))).endswith("List") or (not kind and "items" in value):
-        yield from _flatten(value.get("items", []), kind=kind.removesuffix("List"))
     else:
-        yield kind, value
+        head = _SPELLER.respell(value, _Head)
+        kind = str(head.get("kind", kind))
+        if kind.lower().endswith("list") or (not kind and "items" in head):
+            inner = kind[: -len("list")]
+            yield from _flatten(head.get("items", []), kind=spelled(inner, _TYPES) or inner)
+        else:
+            yield kind, value
 
 
-def _without_nulls(value: Any, *, depth: int) -> Any:
-    """Kubernetes reads a null field as an absent one."""
-    if depth > MAX_DEPTH:
-        raise InputError(f"nested deeper than {MAX_DEPTH} levels", hint=_HINT)
-    if isinstance(value, dict):
-        return {k: _without_nulls(v, depth=depth + 1) for k, v in value.items() if v is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item, depth=depth + 1) for item in value]
-    return value
+class _Head(msgspec.Struct):
+    kind: str
+    items: Any
 
 
-def _convert(item: Any, kind: type[_T], place: str) -> _T:
+def _convert(item: Any, kind: type[_M], place: str) -> _M:
     try:
-        return msgspec.convert(item, kind, strict=False)
+        return msgspec.convert(_SPELLER.respell(item, kind), kind, strict=False)
+    except InputError as error:
+        raise error.within(place) from error
     except (msgspec.ValidationError, UnicodeError) as error:
         is_text = "Expected `str`" in str(error)
         hint = "quote the value, or start a block of text with |" if is_text else _HINT

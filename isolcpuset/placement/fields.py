@@ -2,27 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import re
-from collections.abc import Collection, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 
 from msgspec import Struct
 
+from isolcpuset import spelling
 from isolcpuset.errors import InputError
 from isolcpuset.placement.quantity import parse_quantity
-
-_FLAGS = {
-    **dict.fromkeys(("true", "yes", "on", "y", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "n", "0"), False),
-}
-_RATE = re.compile(
-    r"(\d{1,15}\.?\d{0,15}|\.\d{1,15}) *(?:([kmgt]?)(bps|b/s|bits?(?:/s)?|b)?)",
-    re.ASCII | re.IGNORECASE,
-)
-_RATE_HINT = "write bits per second, as 15G, 15 Gbps or 500M; a bare number is Gb/s"
-_MAX_RATE = 10**14
-_BITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 class Field(Struct, frozen=True):
@@ -55,9 +42,9 @@ class Field(Struct, frozen=True):
             return {key: Field(value.get(key), stem + key) for key in keys}
         found: dict[str, Field] = {}
         for key, item in self.entries(hint=f"its keys are {', '.join(keys)}"):
-            name = _spelled(key._word(), keys)
+            name = spelling.spelled(key._word(), keys)
             if name is None:
-                raise key.error("unknown key", hint=_nearest(key._word(), keys))
+                raise key.error("unknown key", hint=spelling.nearest(key._word(), keys))
             if name in found:
                 raise key.error(f"{name} is given twice", hint="keep one")
             found[name] = item
@@ -94,36 +81,31 @@ class Field(Struct, frozen=True):
         return float(match[0]) if match else default
 
     def flag(self) -> bool:
-        flag = False if self.value is None else _FLAGS.get(self._word().lower())
+        flag = False if self.value is None else spelling.flag(self._word())
         if flag is None:
             raise self.expected("true or false", hint="write true or false")
         return flag
 
     def choice(self, options: Sequence[str]) -> str:
         """One of `options`, of which the first is the default."""
-        option = options[0] if self.value is None else _spelled(self._word(), options)
+        option = options[0] if self.value is None else spelling.spelled(self._word(), options)
         if option is None:
-            raise self.expected(" or ".join(options), hint=_nearest(self._word(), options))
+            raise self.expected(" or ".join(options), hint=spelling.nearest(self._word(), options))
         return option
 
     def bits_per_second(self) -> int:
-        match = _RATE.fullmatch("0" if self.value is None else self._word())
-        if not match:
-            raise self.expected("a rate", hint=_RATE_HINT)
-        digits, prefix, unit = match.groups("")
-        if unit.startswith("B") and not unit.lower().startswith("bit"):
-            raise self.error(f"{match[0]!r} is ambiguous: bytes or bits?", hint=_RATE_HINT)
-        bits = round(
-            (int(digits) if digits.isdigit() else Fraction(digits))
-            * _BITS[prefix.lower() if prefix or unit else "g"]
-        )
-        if bits > _MAX_RATE:
-            raise self.error(f"{bits / 10**9:.0f} Gb/s is beyond any NIC", hint=_RATE_HINT)
+        word = "0" if self.value is None else self._word()
+        try:
+            bits = spelling.bits_per_second(word)
+        except InputError as error:
+            raise self.error(error.message, hint=error.hint) from error
+        if bits is None:
+            raise self.expected("a rate", hint=spelling.RATE_HINT)
         return bits
 
     def size(self) -> int:
         """Bytes, from a quantity whose binary suffix may have any letter case and a final B."""
-        text = re.sub(r"(?ai) ?([kmgt])ib?$", lambda unit: f"{unit[1].upper()}i", self._word())
+        text = spelling.binary_size(self._word())
         try:
             return parse_quantity(text)
         except InputError as error:
@@ -143,20 +125,3 @@ def _plain(value: object) -> str:
         return "a huge number"  # which str() may refuse to spell
     line = " ".join(str(value).split())
     return line if line.isprintable() else "".join(c if c.isprintable() else "?" for c in line)
-
-
-def _fold(word: str) -> str:
-    return re.sub(r"[-_ ]", "", word).lower()
-
-
-def _spelled(word: str, options: Collection[str]) -> str | None:
-    if word in options:
-        return word
-    return next((option for option in options if _fold(option) == _fold(word)), None)
-
-
-def _nearest(word: str, options: Collection[str]) -> str:
-    folded = {_fold(option): option for option in options}
-    if close := difflib.get_close_matches(_fold(word[:40]), folded, n=1):
-        return f"did you mean {folded[close[0]]}?"
-    return f"choose from {', '.join(options)}"

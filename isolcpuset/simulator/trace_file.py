@@ -1,6 +1,7 @@
 """The trace file: when copies of known pods arrive, and how long each stays."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
@@ -20,6 +21,7 @@ VERSION = 1
 MAX_ARRIVALS = 1_000_000
 MAX_SECONDS = 1e12
 
+_DECIMAL = re.compile(r"\+?([0-9]{1,20}(\.[0-9]{0,20})?|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?")
 _EXAMPLE = "write, for example, {version: 1, arrivals: [{at: 0, pod: default/a, lasts: 60}]}"
 
 
@@ -47,7 +49,7 @@ def _arrivals(document: Field, known: Mapping[str, PodManifest], storage: Storag
             raise entry["pod"].error("names no pod", hint=_EXAMPLE)
         key = name if "/" in name else f"default/{name}"
         if key not in known:
-            near = get_close_matches(key, known, n=1, cutoff=0.8)
+            near = get_close_matches(key[:320], known, n=1, cutoff=0.8)
             hint = f"did you mean {near[0]!r}?" if near else "write namespace/name"
             raise entry["pod"].error(f"--pods has no pod or workload {key[:80]!r}", hint=hint)
         lasts = math.inf if entry["lasts"].value is None else _seconds(entry["lasts"])
@@ -59,6 +61,8 @@ def _arrivals(document: Field, known: Mapping[str, PodManifest], storage: Storag
 
 def _seconds(field: Field) -> float:
     value = field.value
+    if isinstance(value, str) and _DECIMAL.fullmatch(value.strip()):
+        value = float(value)
     if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= MAX_SECONDS:
         return float(value)
     raise field.expected("a number of seconds", hint=f"give one from 0 to {MAX_SECONDS:.0f}")

@@ -53,7 +53,7 @@ class CpuSet:
             if used is None or period is None:
                 bits |= span
             elif period and used <= period:
-                bits |= cls(c for c in range(first, end + 1) if (c - first) % period < used).bits
+                bits |= span & _stride(used, period, end - first + 1) << first
             else:
                 raise InputError(
                     f"the stride of {item!r} is impossible", hint="0-15:2/4 takes 2 of every 4"
@@ -65,7 +65,9 @@ class CpuSet:
         """Read a hexadecimal mask, whole or in comma-separated 32-bit words."""
         if not _MASK.fullmatch(text := text.strip()):
             raise InputError(f"{text[:40]!r} is not a CPU mask", hint="write it as ff,00000000")
-        return cls.from_bits(int(text.replace(",", ""), 16))
+        bits = int(text.replace(",", ""), 16)
+        _checked(max(bits.bit_length() - 1, 0))
+        return cls.from_bits(bits)
 
     def mask(self) -> str:
         """The mask in 32-bit words: the kernel refuses a longer word."""
@@ -127,6 +129,15 @@ class CpuSet:
         return CpuSet.from_bits(self.bits & ~other.bits)
 
 
+def _stride(used: int, period: int, length: int) -> int:
+    """At least `length` bits, of which the first `used` of every `period` are set."""
+    bits = (1 << min(used, length)) - 1
+    while period < length:
+        bits |= bits << period
+        period *= 2
+    return bits
+
+
 def _checked(cpu: int) -> int:
     if not 0 <= cpu < MAX_CPUS:
         raise InputError(f"there is no CPU {cpu}", hint=f"CPU ids run from 0 to {MAX_CPUS - 1}")
@@ -144,9 +155,10 @@ def decode_hook(kind: type, value: object) -> CpuSet:
     """Lets msgspec read a CpuSet; it adds the field's path to a ValueError."""
     if kind is not CpuSet:
         raise NotImplementedError(kind)
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    items = value if isinstance(value, list) else [value]
+    if any(type(item) not in (str, int) for item in items):
         raise ValueError(f"expected a CPU list; {_HINT}")
     try:
-        return CpuSet.parse(str(value))
+        return CpuSet.parse(",".join(map(str, items)))
     except InputError as error:
         raise ValueError(str(error)) from error

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from isolcpuset import spelling
 from isolcpuset.errors import InputError
 from isolcpuset.reader import parse_document, read_text
 from isolcpuset.topology.address import ADDRESS
@@ -17,6 +18,7 @@ from isolcpuset.topology.cpuset import decode_hook, encode_hook
 from isolcpuset.topology.model import Topology
 
 VERSION = 1
+MAX_BYTES = 16 << 20
 _HINT = "`isolcpuset topology --json` prints a valid topology"
 _PAGE_SIZE = re.compile(r"[1-9][0-9]{0,17}(Ki|Mi|Gi|Ti|k|M|G|T)?")
 
@@ -55,11 +57,34 @@ def from_document(document: object) -> Topology:
 
 def load(path: Path | str) -> Topology:
     """Read a topology file, in JSON or YAML. `-` is standard input."""
-    text = read_text(path, limit=16 << 20)
+    text = read_text(path, limit=MAX_BYTES)
     try:
-        return from_document(parse_document(text))
+        return parse(text)
     except InputError as error:
         raise error.within(str(path)) from error
+
+
+def parse(text: str) -> Topology:
+    return from_document(_SPELLER.respell(parse_document(text), _File))
+
+
+def _gbps(word: str) -> float | str:
+    bits = spelling.bits_per_second(word)
+    return word if bits is None else bits / 10**9
+
+
+class _File(Topology, frozen=True):
+    version: int = VERSION
+
+
+_SPELLER = spelling.Speller(
+    {
+        **dict.fromkeys(("address", "bridges", "vfs"), str.lower),
+        "gbps": _gbps,
+        "link": spelling.one_of("up", "down"),
+        "size": spelling.binary_size,
+    }
+)
 
 
 def _plain(value: Any) -> Any:

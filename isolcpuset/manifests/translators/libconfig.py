@@ -47,11 +47,30 @@ def parse(text: str) -> Setting:
         raise InputError(f"line {tokenizer.row}: cannot read {found!r}", hint=_SYNTAX) from error
     stream = libconf.TokenStream(tokens)
     try:
-        return Setting(libconf.Parser(stream).parse())
+        root = libconf.Parser(stream).parse()
     except libconf.ConfigParseError as error:
         token = stream.peek()
         fault = f"unexpected {token.text[:20]!r}" if token else "the file ends too soon"
         raise InputError(f"line {(token or tokens[-1]).row}: {fault}", hint=_SYNTAX) from error
+    _check_unique(tokens)
+    return Setting(root)
+
+
+def _check_unique(tokens: list[Any]) -> None:
+    """libconf keeps the last of two settings with one name, where libconfig refuses the file."""
+    groups: list[set[str]] = [set()]
+    for token in tokens:
+        if token.type == "{":
+            groups.append(set())
+        elif token.type == "}":
+            groups.pop()
+        elif token.type == "name":
+            if token.text in groups[-1]:
+                raise InputError(
+                    f"line {token.row}: the setting {token.text[:40]!r} appears twice",
+                    hint="keep one",
+                )
+            groups[-1].add(token.text)
 
 
 def _is_unwritable(value: object) -> bool:
