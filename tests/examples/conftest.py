@@ -1,0 +1,3 @@
+from tests.guest.conftest import host, node
+
+__all__ = ["host", "node"]
