@@ -1,1 +1,1 @@
-"""The binder."""
+"""The binder, the extender and the webhook."""

@@ -28,7 +28,8 @@ from isolcpuset.scheduler.cluster import Cluster
 from isolcpuset.scheduler.metrics import Metrics
 from isolcpuset.scheduler.preemption import Hold
 from isolcpuset.scheduler.reports import Reports
-from isolcpuset.scheduler.state import Decision, Outcome, Reading, State
+from isolcpuset.scheduler.state import Decision, Reading, State
+from isolcpuset.scheduler.turns import Outcome, Turns
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,7 @@ class Binder:
         self._names = config.binder.scheduler_names
         self._reports = Reports(client, leading)
         self.state = State(config, self._reports, metrics)
+        self._turns = Turns(self.state, config, metrics)
         self._changed = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
@@ -76,7 +78,7 @@ class Binder:
         """When cancelled, stops deciding at once, and gives the writes under way time to end."""
         io = asyncio.create_task(race(*self._watches(), self._reports.run()))
         try:
-            await race(self._decide_forever(), _shielded(io))
+            await race(self._decide_forever(), shielded(io))
         except asyncio.CancelledError:
             await self._drain()
             raise
@@ -121,7 +123,7 @@ class Binder:
         while self._crash is None:
             deadline = time.monotonic() + TURN_SECONDS
             while (idle := self._idle_for()) == 0 and time.monotonic() < deadline:
-                self._act_on(self.state.decide())
+                self._act_on(self._turns.decide())
             if idle == 0:
                 await asyncio.sleep(0)  # the watches and the writes get a turn
                 continue
@@ -137,7 +139,7 @@ class Binder:
         self._saturated = len(self._in_flight) >= limit
         if self._saturated or not self.synced:
             return None
-        return self.state.idle_for() if self._leading() else 0.1
+        return self._turns.idle_for() if self._leading() else 0.1
 
     def _act_on(self, outcome: Outcome) -> None:
         if isinstance(outcome, Decision):
@@ -235,5 +237,6 @@ class Binder:
         await self._reports.events.flush()
 
 
-async def _shielded(task: asyncio.Task[None]) -> None:
+async def shielded(task: asyncio.Task[None]) -> None:
+    """Lets a task take part in a `race`, and go on when that is cancelled."""
     await asyncio.shield(task)

@@ -15,7 +15,6 @@ from isolcpuset.manifests import handover
 from isolcpuset.manifests.applications import source_of
 from isolcpuset.manifests.budgets import BudgetManifest
 from isolcpuset.manifests.pods import (
-    SCHEDULER_NAME,
     PodManifest,
     lacks_allocation,
     to_pod,
@@ -35,7 +34,7 @@ _NHD = "sigproc.viasat.io/"
 
 
 class Cluster:
-    def __init__(self, state: State, names: Collection[str] = (SCHEDULER_NAME,)) -> None:
+    def __init__(self, state: State, names: Collection[str]) -> None:
         self._names = names
         self._state, self._fleet = state, state.fleet
         self._namespaces: set[str] = set()

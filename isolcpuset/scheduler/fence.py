@@ -18,7 +18,7 @@ from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Digest, Identity, Watch
-from isolcpuset.manifests.pods import SCHEDULER_NAME, UNFINISHED, lacks_allocation
+from isolcpuset.manifests.pods import UNFINISHED, lacks_allocation
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ def _if_waiting(names: Collection[str], pod: _Pod) -> Identity | None:
     return Identity(meta.uid, meta.name, meta.namespace) if waits else None
 
 
-async def fence(client: Client, names: Collection[str] = (SCHEDULER_NAME,)) -> None:
+async def fence(client: Client, names: Collection[str]) -> None:
     """Returns only when that is certain of every pod, however long it takes."""
     mark = secrets.token_hex(8)  # a patch that changes nothing keeps the version
     fenced: set[str] = set()

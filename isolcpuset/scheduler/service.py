@@ -13,7 +13,7 @@ from isolcpuset.kube.lease import Election, Term
 from isolcpuset.kube.rights import require
 from isolcpuset.kube.tasks import race
 from isolcpuset.manifests.config import Config
-from isolcpuset.scheduler.binder import Binder
+from isolcpuset.scheduler.binder import Binder, shielded
 from isolcpuset.scheduler.fence import fence
 from isolcpuset.scheduler.metrics import Metrics
 from isolcpuset.scheduler.probes import probes
@@ -99,7 +99,7 @@ class Replica:
         keep = self._election.keep(term, fit=self._side.main_loop_turns)
         renewals = asyncio.create_task(self._side.run(keep))
         try:
-            await race(self._lead(term), _outliving(renewals))
+            await race(self._lead(term), shielded(renewals))  # they outlast the drain
         except asyncio.CancelledError:
             renewals.cancel()
             # A release spares the successor its fence, so it vouches for earlier leaders too.
@@ -124,8 +124,3 @@ class Replica:
         )
         self._binder = Binder(self._client, self._config, self._metrics, term.leading)
         await self._binder.run()
-
-
-async def _outliving(task: asyncio.Task[None]) -> None:
-    """Renewals go on while a cancelled binder drains."""
-    await asyncio.shield(task)

@@ -22,7 +22,7 @@ class Flaky(Client):
 def test_each_fence_voids_the_bindings_made_before_it(control_plane, tmp_path):
     async def raise_fence():
         async with Flaky(control_plane.kubeconfig) as client:
-            await fence(client)
+            await fence(client, ["isolcpuset"])
 
     with sandbox_in(control_plane, tmp_path) as box:
 

@@ -12,6 +12,7 @@ from isolcpuset.scheduler.cluster import Cluster
 from isolcpuset.scheduler.metrics import Metrics
 from isolcpuset.scheduler.preemption import Hold
 from isolcpuset.scheduler.state import Decision, State
+from isolcpuset.scheduler.turns import Turns
 from tests.kube.sandbox import ALLOCATION, node_manifest, pod_manifest
 
 
@@ -39,15 +40,16 @@ class World:
     def __init__(self, *pods):
         self.now, self.told = 0.0, Told()
         self.state = State(Config(), self.told, Metrics(), clock=lambda: self.now)
-        cluster = Cluster(self.state)
+        self.turns = Turns(self.state, Config(), Metrics(), clock=lambda: self.now)
+        cluster = Cluster(self.state, ["isolcpuset"])
         self.nodes, self.pods = cluster.update_nodes, cluster.update_pods
         self.nodes(Listed([node()], []))
         self.pods(Listed(list(pods), []))
 
     def outcomes(self):
         outcomes = []
-        while self.state.idle_for() == 0:
-            outcomes.append(self.state.decide())
+        while self.turns.idle_for() == 0:
+            outcomes.append(self.turns.decide())
         return list(filter(None, outcomes))
 
     def decided(self):
@@ -102,7 +104,7 @@ def test_a_failed_binding_makes_way_and_waits_for_its_retry(world, first):
     assert world.decided() == ["second"]
     world.pods(Deleted(Identity("second")))
     assert world.decided() == []
-    world.now += world.state.idle_for()
+    world.now += world.turns.idle_for()
     assert world.decided() == ["first"]
 
 
@@ -141,7 +143,7 @@ def test_an_allocation_unreadable_at_start_is_not_given_again(caplog):
 def test_a_decision_survives_a_heartbeat_but_not_a_cordon(world, first):
     world.nodes(Changed(node()))
     assert world.state.stands(first)
-    assert world.state.idle_for() is None
+    assert world.turns.idle_for() is None
     world.nodes(Changed(node(unschedulable=True)))
     assert not world.state.stands(first)
 
