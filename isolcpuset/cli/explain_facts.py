@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from isolcpuset.cli.books import fleet_of, keyed
 from isolcpuset.manifests.files import Objects, furnish
-from isolcpuset.manifests.nodes import to_node
 from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest, to_pod
 from isolcpuset.placement.allocation import Allocation, GroupGrant
 from isolcpuset.placement.eviction import cheapest_eviction
@@ -28,29 +28,13 @@ def explain(manifest: PodManifest, objects: Objects, settings: Settings) -> Fact
     if pod.finished:
         return facts | {"node": pod.node}
     fleet = fleet_of(objects, settings)
-    pod = _keyed(furnish(fleet, objects.surroundings).resolve(pod))
+    pod = keyed(furnish(fleet, objects.surroundings).resolve(pod))
     if not pod.node:
         return facts | {"state": "waiting"} | _prospects(fleet, pod)
     node = fleet.node(pod.node)
     facts["notes"] += _doubts(pod, node)
     strays = fleet.strays(pod.node).get(pod.key, []) if node else []
     return facts | {"state": "bound"} | _seat(fleet, pod.node, pod.allocation) | {"strays": strays}
-
-
-def _keyed(pod: Pod) -> Pod:
-    """Names are unique, while in a file a pod copied by hand keeps the UID of its original."""
-    return replace(pod, uid=pod.key)
-
-
-def fleet_of(objects: Objects, settings: Settings) -> Fleet:
-    # A snapshot does not tell when a node last changed, so none counts as resting.
-    fleet = Fleet(replace(settings, gpu_quiet_seconds=0))
-    for node in objects.nodes:
-        fleet.set_node(to_node(node))
-    for pod in objects.pods:
-        if pod.spec.node_name:
-            fleet.confirm(_keyed(to_pod(pod)))
-    return fleet
 
 
 def _notes(manifest: PodManifest) -> Iterator[str]:

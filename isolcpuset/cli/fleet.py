@@ -30,7 +30,7 @@ def command(
       isolcpuset fleet --nodes dump.yaml --pods dump.yaml --json
     """
     # `isolcpuset --help` loads this module, and has no use for the matcher.
-    from isolcpuset.cli.explain_facts import fleet_of
+    from isolcpuset.cli.books import fleet_of
     from isolcpuset.cli.fleet_report import print_survey, survey
     from isolcpuset.manifests.config import load_config
 

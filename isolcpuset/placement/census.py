@@ -138,18 +138,17 @@ class Census:
             if len(self._stale) > 2 * len(self._pods) + 1024:  # starting over is now cheaper
                 self._reset()
 
-    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> bool:
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         before = self.namespaces[name]
         if labels is None:
             self.namespaces.pop(name, None)
         else:
             self.namespaces[name] = {**Namespaces()[name], **labels}
         if self.namespaces[name] == before:
-            return False
+            return
         for query in list(self._tallies):
             if any(each.namespace_rules for each in query.peers):
                 self._forget(query)
-        return True
 
     def tally(self, query: Query) -> Tally:
         """The least recently used is forgotten, and recounted from the index if it comes back."""

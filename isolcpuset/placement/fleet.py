@@ -102,9 +102,9 @@ class Fleet:
             self._table.node_changed(name)
             self._changed(name)
 
-    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> bool:
-        """None removes it. True if a namespace selector could now see it differently."""
-        return self._census.set_namespace(name, labels)
+    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        """None removes it."""
+        self._census.set_namespace(name, labels)
 
     def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Refusal:
         """Decide, and book nothing. Most of a refusal's cost is in explaining it."""

@@ -60,14 +60,6 @@ class NodeSelectorTerm(_Record, frozen=True):
     match_expressions: tuple[Requirement, ...] = ()
     match_fields: tuple[Requirement, ...] = ()
 
-    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        """An empty term matches no node."""
-        return (
-            bool(self.match_expressions or self.match_fields)
-            and all(rule.matches(labels) for rule in self.match_expressions)
-            and all(rule.matches({"metadata.name": name}) for rule in self.match_fields)
-        )
-
 
 class LabelSelector(_Record, frozen=True):
     match_labels: dict[str, str] = {}
