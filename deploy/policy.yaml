@@ -1,3 +1,4 @@
+# Rendered from deploy/helm/isolcpuset by `make manifests`.
 # Both policies name an account of rbac.yaml in matchConditions: adjust them together.
 
 # An agent or hook writes only about the node that its token is bound to.
@@ -91,14 +92,6 @@ spec:
       messageExpression: >-
         'this agent may write only events on pods, as isolcpuset-agent on ' + variables.node
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: isolcpuset-agent
-spec:
-  policyName: isolcpuset-agent
-  validationActions: [Deny]
----
 # Only the binder says which hardware a pod has.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -151,6 +144,14 @@ spec:
         || variables.after[?'isolcpuset.io/request'] == variables.before[?'isolcpuset.io/request']
       reason: Forbidden
       message: isolcpuset.io/request cannot change once the pod is bound; recreate the pod
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: isolcpuset-agent
+spec:
+  policyName: isolcpuset-agent
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,7 +1,8 @@
+# Rendered from deploy/helm/isolcpuset by `make manifests`.
 # Only for the hook's --node-feature. The namespace is the one that NFD runs in.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
-metadata: {name: isolcpuset-agent, namespace: node-feature-discovery}
+metadata: {name: isolcpuset-agent, namespace: "node-feature-discovery"}
 rules:
   - apiGroups: [nfd.k8s-sigs.io]
     resources: [nodefeatures]
@@ -9,6 +10,6 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
-metadata: {name: isolcpuset-agent, namespace: node-feature-discovery}
+metadata: {name: isolcpuset-agent, namespace: "node-feature-discovery"}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: isolcpuset-agent}
-subjects: [{kind: ServiceAccount, name: agent, namespace: isolcpuset}]
+subjects: [{kind: ServiceAccount, name: agent, namespace: "isolcpuset"}]

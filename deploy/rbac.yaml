@@ -1,16 +1,19 @@
-# The accounts of isolcpuset and their rights. Apply policy.yaml too: it narrows the agent's.
+# Rendered from deploy/helm/isolcpuset by `make manifests`.
+# The accounts of isolcpuset and their rights. policy.yaml narrows the agent's.
 apiVersion: v1
 kind: Namespace
-metadata: {name: isolcpuset}
+metadata:
+  name: "isolcpuset"
+  labels: {pod-security.kubernetes.io/enforce: privileged}
 ---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: binder, namespace: isolcpuset}
+metadata: {name: binder, namespace: "isolcpuset"}
 ---
 # The agent and the hook of every node.
 apiVersion: v1
 kind: ServiceAccount
-metadata: {name: agent, namespace: isolcpuset}
+metadata: {name: agent, namespace: "isolcpuset"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -40,31 +43,6 @@ rules:
     verbs: [create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: isolcpuset-binder}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: isolcpuset-binder}
-subjects: [{kind: ServiceAccount, name: binder, namespace: isolcpuset}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata: {name: isolcpuset-binder, namespace: isolcpuset}
-rules:
-  # RBAC cannot hold `create` to a name.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [create]
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    resourceNames: [isolcpuset-binder]
-    verbs: [get, update]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata: {name: isolcpuset-binder, namespace: isolcpuset}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: isolcpuset-binder}
-subjects: [{kind: ServiceAccount, name: binder, namespace: isolcpuset}]
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: isolcpuset-agent}
 rules:
@@ -85,6 +63,31 @@ rules:
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
+metadata: {name: isolcpuset-binder}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: isolcpuset-binder}
+subjects: [{kind: ServiceAccount, name: binder, namespace: "isolcpuset"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
 metadata: {name: isolcpuset-agent}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: isolcpuset-agent}
-subjects: [{kind: ServiceAccount, name: agent, namespace: isolcpuset}]
+subjects: [{kind: ServiceAccount, name: agent, namespace: "isolcpuset"}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: isolcpuset-binder, namespace: "isolcpuset"}
+rules:
+  # RBAC cannot hold `create` to a name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [isolcpuset-binder]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: isolcpuset-binder, namespace: "isolcpuset"}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: isolcpuset-binder}
+subjects: [{kind: ServiceAccount, name: binder, namespace: "isolcpuset"}]

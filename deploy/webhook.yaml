@@ -1,5 +1,6 @@
-# Apply this once `isolcpuset webhook` runs behind the Service `webhook`, and give both entries the
-# caBundle that signed its certificate. Each pod matches at most one of them.
+# Rendered from deploy/helm/isolcpuset by `make manifests`.
+# Both entries need the caBundle that signed the certificate of the Service `webhook`.
+# Each pod matches at most one of them.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -12,7 +13,7 @@ webhooks:
       - name: has-a-request
         expression: "'isolcpuset.io/request' in object.metadata.?annotations.orValue({})"
     clientConfig:
-      service: {namespace: isolcpuset, name: webhook, path: /pods/mutate}
+      service: {namespace: "isolcpuset", name: webhook, path: /pods/mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     admissionReviewVersions: [v1]
@@ -27,9 +28,9 @@ webhooks:
         expression: "!('isolcpuset.io/request' in object.metadata.?annotations.orValue({}))"
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, isolcpuset]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "isolcpuset"]}
     clientConfig:
-      service: {namespace: isolcpuset, name: webhook, path: /pods/mutate}
+      service: {namespace: "isolcpuset", name: webhook, path: /pods/mutate}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     admissionReviewVersions: [v1]

@@ -38,12 +38,8 @@ def _bootstrap(folder: Path) -> None:
     archive.touch()  # so that it is ours even when root fills it
     hook = shlex.quote((DATA / "add-testpmd.sh").read_text())
     run(
-        *_mmdebstrap(),
-        "--variant=apt",
-        "--architectures=amd64",
-        "--skip=chroot/mount",
+        *mmdebstrap(),
         f"--include={','.join(PACKAGES)}",
-        "--dpkgopt=force-unsafe-io",
         *(f"--dpkgopt=path-exclude={pattern}" for pattern in EXCLUDED),
         f'--customize-hook=sh -c {hook} hook "$1"',
         # Without a mirror argument mmdebstrap adds the security suite, which carries 6.12.
@@ -53,9 +49,11 @@ def _bootstrap(folder: Path) -> None:
     )
 
 
-def _mmdebstrap() -> list[str]:
+def mmdebstrap() -> list[str]:
+    """The start of a command line that builds a minimal system, as whatever user we are."""
     # INITRD=No: the rig makes its own, which boots faster.
-    command = ["env", "INITRD=No", "mmdebstrap"]
+    command = ["env", "INITRD=No", "mmdebstrap", "--variant=apt", "--architectures=amd64"]
+    command += ["--skip=chroot/mount", "--dpkgopt=force-unsafe-io"]
     if os.geteuid() == 0:
         return [*command, "--mode=root"]
     if shutil.which("sudo") and not _can_unshare():

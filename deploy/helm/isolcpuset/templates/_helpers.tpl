@@ -1,0 +1,71 @@
+{{/* Takes a component's name. Selectors use these, so they can never change. */}}
+{{- define "isolcpuset.labels" -}}
+{app.kubernetes.io/name: isolcpuset, app.kubernetes.io/component: {{ . }}}
+{{- end }}
+
+{{- define "isolcpuset.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* Takes (list $ VALUES): the part of a pod's spec that says where and how it runs. */}}
+{{- define "isolcpuset.scheduling" -}}
+{{- $values := index . 1 -}}
+{{- $spec := pick $values "nodeSelector" "tolerations" "priorityClassName" "runtimeClassName" -}}
+{{- $_ := set $spec "imagePullSecrets" (first .).Values.image.pullSecrets -}}
+enableServiceLinks: false
+{{- range $key, $value := $spec }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a component's name: its replicas keep apart where they can. */}}
+{{- define "isolcpuset.spread" -}}
+topologySpreadConstraints:
+  - maxSkew: 1
+    topologyKey: kubernetes.io/hostname
+    whenUnsatisfiable: ScheduleAnyway
+    labelSelector:
+      matchLabels: {{ include "isolcpuset.labels" . }}
+{{- end }}
+
+{{/* Takes a user's id, and optionally one capability: (list 0 "SYS_ADMIN"). */}}
+{{- define "isolcpuset.unprivileged" -}}
+securityContext:
+  runAsUser: {{ first . }}
+  runAsNonRoot: {{ ne (first .) 0 }}
+  readOnlyRootFilesystem: true
+  seccompProfile: {type: RuntimeDefault}
+  {{- if rest . }}
+  capabilities: {drop: [ALL], add: {{ rest . | toJson }}}
+  {{- else }}
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  {{- end }}
+{{- end }}
+
+{{/* Takes a map. Kubernetes would expand $(NAME) in a value, which $$ prevents. */}}
+{{- define "isolcpuset.env" -}}
+{{- range $name, $value := . }}
+- {name: {{ quote $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* Takes (list PORT SCHEME LIVENESS-PATH). */}}
+{{- define "isolcpuset.probes" -}}
+{{- $at := printf "port: %s, scheme: %s" (index . 0) (index . 1) -}}
+startupProbe:
+  httpGet: {path: {{ last . }}, {{ $at }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 60
+livenessProbe:
+  httpGet: {path: {{ last . }}, {{ $at }}}
+  periodSeconds: 30
+  timeoutSeconds: 10
+readinessProbe:
+  httpGet: {path: /readyz, {{ $at }}}
+  timeoutSeconds: 10
+{{- end }}

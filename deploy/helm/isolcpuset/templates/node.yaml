@@ -1,0 +1,107 @@
+{{- $hook := .Values.hook -}}
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: daemon, namespace: {{ .Release.Namespace | quote }}}
+data:
+  config.yaml: {{ toJson (.Values.daemon.config | default dict) | quote }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: node
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "isolcpuset.labels" "node" }}
+spec:
+  selector:
+    matchLabels: {{ include "isolcpuset.labels" "node" }}
+  # No surge: one daemon owns a node, and workloads stay isolated while none runs.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: {{ .Values.node.maxUnavailable }}}
+  template:
+    metadata:
+      labels: {{ include "isolcpuset.labels" "node" }}
+      annotations:
+        kubectl.kubernetes.io/default-container: daemon
+        checksum/config: {{ toJson .Values.daemon.config | sha256sum | quote }}
+        {{- with .Values.node.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      {{- include "isolcpuset.node.spec" (list . "true") | nindent 6 }}
+        - {name: config, configMap: {name: daemon}}
+        {{- if eq $hook.publish "featuresDir" }}
+        - {name: features, hostPath: {path: {{ quote $hook.featuresDir }}, type: DirectoryOrCreate}}
+        {{- end }}
+      containers:
+        - name: daemon
+          {{- include "isolcpuset.image" . | nindent 10 }}
+          command: [isolcpuset, daemon, --defer-to-unit]
+          resources: {{ toJson .Values.daemon.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          # Patient, because the kernel holds a join until it has migrated the caller's memory.
+          livenessProbe:
+            exec: {command: [isolcpuset, status]}
+            initialDelaySeconds: 60
+            periodSeconds: 60
+            timeoutSeconds: 45
+            failureThreshold: 7
+          {{- include "isolcpuset.node.privileged" . | nindent 10 }}
+            - {name: config, mountPath: /etc/isolcpuset, readOnly: true}
+
+        - name: agent
+          {{- include "isolcpuset.image" . | nindent 10 }}
+          command: [isolcpuset-agent, --listen, "{{ .Values.agent.address }}:{{ .Values.agent.port }}"]
+          env:
+            - {{ include "isolcpuset.node.name" . }}
+          ports: [{name: metrics, containerPort: {{ .Values.agent.port }}}]
+          resources: {{ toJson .Values.agent.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          startupProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /healthz}
+            periodSeconds: 30
+            timeoutSeconds: 10
+          # Ready once the daemon has this node's grants, which holds back a rollout that fails.
+          readinessProbe:
+            httpGet: {host: 127.0.0.1, port: metrics, path: /readyz}
+            timeoutSeconds: 10
+          # Root owns the private folder.
+          {{- include "isolcpuset.unprivileged" (list 0) | nindent 10 }}
+          volumeMounts:
+            - {{ include "isolcpuset.node.token" . }}
+            - {name: public, mountPath: /run/isolcpuset, readOnly: true}
+            - {name: private, mountPath: /run/isolcpuset-private, readOnly: true}
+
+        - name: hook
+          {{- include "isolcpuset.image" . | nindent 10 }}
+          command:
+            - isolcpuset-nfd-hook
+            - --watch
+            - --after-daemon
+            {{- if eq $hook.publish "node" }}
+            - --label-node=$(NODE_NAME)
+            {{- else if eq $hook.publish "nodeFeature" }}
+            - --node-feature=$(NODE_NAME)
+            - {{ print "--namespace=" $hook.nfdNamespace | quote }}
+            {{- else }}
+            - --features-dir=/features.d
+            {{- end }}
+            {{- range $hook.extraArgs }}
+            - {{ replace "$" "$$" . | quote }}
+            {{- end }}
+          env:
+            - {{ include "isolcpuset.node.name" . }}
+            {{- include "isolcpuset.env" $hook.env | trim | nindent 12 }}
+          resources: {{ toJson $hook.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- $user := list (ternary 0 65534 (eq $hook.publish "featuresDir")) }}
+          {{- include "isolcpuset.unprivileged" (ternary (list 0 "SYS_ADMIN") $user $hook.readAcs) | nindent 10 }}
+          volumeMounts:
+            - {name: public, mountPath: /run/isolcpuset, readOnly: true}
+            {{- if eq $hook.publish "featuresDir" }}
+            - {name: features, mountPath: /features.d}
+            {{- else }}
+            - {{ include "isolcpuset.node.token" . }}
+            {{- end }}
