@@ -49,9 +49,9 @@ def command(
     from isolcpuset.manifests.config import load_config
 
     namespace, name = _split(pod, namespace)
-    settings = load_config(config).placement
+    loaded = load_config(config)
     objects = read_source(kubeconfig, nodes, pods)
-    facts = explain(_find(objects.pods, namespace, name), objects, settings)
+    facts = explain(_find(objects.pods, namespace, name), objects, loaded)
     click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, report(facts))))
 
 

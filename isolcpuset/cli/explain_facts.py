@@ -1,50 +1,72 @@
 """What `explain` finds out about a pod, as the document that `--json` prints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
 from typing import Any
 
 from msgspec.structs import replace
 
 from isolcpuset.cli.books import fleet_of, keyed
+from isolcpuset.manifests.applications import NHD_TYPE_ANNOTATION, TYPE_ANNOTATION
+from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.files import Objects, furnish
-from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest, to_pod
+from isolcpuset.manifests.handover import objection
+from isolcpuset.manifests.pods import (
+    SCHEDULER_NAME,
+    PodManifest,
+    lacks_allocation,
+    to_pod,
+    with_request,
+)
 from isolcpuset.placement.allocation import Allocation, GroupGrant
 from isolcpuset.placement.eviction import cheapest_eviction
 from isolcpuset.placement.fleet import Fleet, Placement
 from isolcpuset.placement.nearest import nearest_misses
 from isolcpuset.placement.node import Node
 from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.settings import Settings
+from isolcpuset.placement.request import REQUEST_ANNOTATION
 from isolcpuset.topology.model import Topology
 
 Facts = dict[str, Any]
 
 
-def explain(manifest: PodManifest, objects: Objects, settings: Settings) -> Facts:
+def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     # Gates are noted apart, so that the rest can say what will happen when they lift.
     pod = to_pod(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
-    facts: Facts = {"pod": pod.key, "state": "finished", "notes": list(_notes(manifest))}
+    notes = list(_notes(manifest, config.binder.scheduler_names))
+    facts: Facts = {"pod": pod.key, "state": "finished", "notes": notes}
     if pod.finished:
         return facts | {"node": pod.node}
-    fleet = fleet_of(objects, settings)
+    fleet = fleet_of(objects, config.placement)
     pod = keyed(furnish(fleet, objects.surroundings).resolve(pod))
     if not pod.node:
-        return facts | {"state": "waiting"} | _prospects(fleet, pod)
+        return facts | {"state": "waiting"} | _prospects(fleet, _vetted(pod, manifest))
     node = fleet.node(pod.node)
-    facts["notes"] += _doubts(pod, node)
+    notes += _doubts(pod, node)
+    if lacks_allocation(manifest.metadata.annotations) and not pod.terminating:
+        notes.append(_awaited(fleet, _vetted(with_request(pod, manifest.metadata), manifest)))
     strays = fleet.strays(pod.node).get(pod.key, []) if node else []
     return facts | {"state": "bound"} | _seat(fleet, pod.node, pod.allocation) | {"strays": strays}
 
 
-def _notes(manifest: PodManifest) -> Iterator[str]:
+def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
+    problem = pod.problem or objection(manifest.metadata.annotations, pod.request)
+    return replace(pod, problem=problem)
+
+
+def _notes(manifest: PodManifest, scheduler_names: Collection[str]) -> Iterator[str]:
     spec = manifest.spec
     if manifest.finished:
         yield f"its phase is {manifest.status.phase}, so it holds nothing"
     elif spec.node_name and manifest.metadata.deletion_timestamp:
         yield "it is being deleted, and holds its hardware until it is gone"
-    if spec.scheduler_name != SCHEDULER_NAME:
-        yield f"its schedulerName is {spec.scheduler_name}, so {SCHEDULER_NAME} leaves it alone"
+    annotations = manifest.metadata.annotations
+    if spec.scheduler_name not in scheduler_names:
+        asks = REQUEST_ANNOTATION in annotations
+        part = "gives it hardware, but chooses no node" if asks else "leaves it alone"
+        yield f"its schedulerName is {spec.scheduler_name}, so {SCHEDULER_NAME} {part}"
+    if not spec.node_name and annotations.keys() & {TYPE_ANNOTATION, NHD_TYPE_ANNOTATION}:
+        yield "only the binder reads its ConfigMap, which may ask for more: see its events"
     if spec.scheduling_gates:
         names = ", ".join(gate.name for gate in spec.scheduling_gates)
         yield f"it is not scheduled until its scheduling gates ({names}) are removed"
@@ -57,6 +79,14 @@ def _doubts(pod: Pod, node: Node | None) -> Iterator[str]:
         yield f"{pod.node} is not among the nodes"
     elif node.problem or (pod.allocation and not node.shape):
         yield f"{node.name} has {node.problem or 'no isolcpuset labels'}"
+
+
+def _awaited(fleet: Fleet, pod: Pod) -> str:
+    """Of a pod that reached its node with a request and no allocation."""
+    outcome = fleet.choose(pod)
+    if isinstance(outcome, Placement):
+        return "it waits for the binder to write its allocation, for which the node has room"
+    return outcome.message
 
 
 def _prospects(fleet: Fleet, pod: Pod) -> Facts:

@@ -7,8 +7,11 @@ from msgspec.structs import replace
 from isolcpuset.cli.explain import command
 from isolcpuset.errors import InputError
 from isolcpuset.kube import watch
+from isolcpuset.manifests.networks import NETWORKS_ANNOTATION
+from isolcpuset.placement.request import REQUEST_ANNOTATION
 from isolcpuset.topology.model import NvLink
 from tests.kube.sandbox import ALLOCATION, sandbox_in
+from tests.manifests.nhd_example import TRIAD
 from tests.placement.machines import gpu, machine, node_document, pod_document
 
 SERVER = replace(
@@ -25,6 +28,7 @@ def ours(*args, **kwargs):
     return pod_document(*args, schedulerName="isolcpuset", **kwargs)
 
 
+MISWIRED = {REQUEST_ANNOTATION: "groups: [{nics: [{rx: 1}]}]", NETWORKS_ANNOTATION: "[{"}
 OBJECTS = [
     node_document("n", SERVER),
     ours("trainer", allocation=held("0", 0, 1), nodeName="n"),
@@ -35,6 +39,10 @@ OBJECTS = [
     ours("done", allocation=held("4-7"), nodeName="n", phase="Succeeded"),
     ours("typo", "groups: [{cpu: 1}]"),
     ours("lost", allocation=held("0"), nodeName="gone\x1b[2J"),
+    ours("miswired", meta={"annotations": MISWIRED}),
+    pod_document("adopted", "groups: [{cpus: 1}]", nodeName="n"),
+    pod_document("stranded", "groups: [{gpus: 1}]", nodeName="n"),
+    pod_document("triad", schedulerName="nhd-scheduler", meta={"annotations": TRIAD}),
     pod_document("web"),
     pod_document("web", meta={"namespace": "shop"}),
 ]
@@ -66,12 +74,24 @@ def explain(tmp_path):
         ("done", "has finished on n"),
         ("typo", "did you mean cpus?"),
         ("lost", "gone?[2J is not among the nodes"),
-        ("shop/web", "its schedulerName is default-scheduler"),
+        ("shop/web", "its schedulerName is default-scheduler, so isolcpuset leaves it alone"),
+        ("miswired", f"invalid {NETWORKS_ANNOTATION}"),
+        ("adopted", "gives it hardware, but chooses no node"),
+        ("adopted", "for which the node has room"),
+        ("stranded", "No allocation on n, to which the pod is bound: Insufficient GPUs"),
+        ("triad", "only the binder reads its ConfigMap"),
     ],
 )
 def test_on_files(explain, pod, words):
     assert words in explain(pod)
     assert json.loads(explain(pod, "--json"))["pod"].endswith(pod)
+
+
+def test_every_configured_scheduler_name_is_the_binders(explain, tmp_path):
+    config = tmp_path / "binder.yaml"
+    config.write_text("binder: {schedulerNames: [nhd-scheduler]}")
+    assert "leaves it alone" in explain("triad")
+    assert "leaves it alone" not in explain("triad", "--config", str(config))
 
 
 @pytest.mark.parametrize(
