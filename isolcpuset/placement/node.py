@@ -13,7 +13,7 @@ class Node(Struct, frozen=True, kw_only=True):
     shape: Shape | None = None  # None without our labels, or with broken ones
     gpu_uuids: dict[int, str] = {}  # by index
     macs: dict[str, str] = {}  # by the NIC's PCI address
-    problem: str | None = None  # what could not be read
+    problem: str | None = None  # why it takes no pod
     labels: dict[str, str] = {}
     ready: bool = True
     cordoned: bool = False
@@ -22,3 +22,7 @@ class Node(Struct, frozen=True, kw_only=True):
     partition_table: str | None = None
     taints: tuple[Taint, ...] = ()
     allocatable: dict[str, int] = {}  # `cpu` is in millicores
+
+    @property
+    def in_service(self) -> bool:
+        return self.ready and not (self.cordoned or self.maintenance or self.problem)

@@ -71,8 +71,7 @@ class Reservations:
         books = self._books.get(name)
         if not (books and (node := books.node) and books.partitions) or books.unknown_holders:
             return
-        in_service = node.ready and not (node.cordoned or node.maintenance)
-        if in_service and reservation.node_selector.items() <= node.labels.items():
+        if node.in_service and reservation.node_selector.items() <= node.labels.items():
             pods = books.pods.values()
             owners = {pod.uid for pod in pods if reservation.is_for(pod.namespace, pod.labels)}
             if vacancy := books.vacancy(without=owners):

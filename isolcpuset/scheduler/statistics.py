@@ -128,7 +128,7 @@ def _node_info(fleet: Fleet, node: Node, shape: Shape) -> wire.NodeInfo:
             wire.NICInfoBrief(used_rx=_rounded_up(inward, _GBPS), used_tx=_rounded_up(out, _GBPS))
             for inward, out in zip(rx, tx, strict=True)
         ],
-        active=node.ready and not (node.cordoned or node.maintenance),
+        active=node.in_service,
     )
 
 

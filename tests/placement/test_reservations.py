@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 
 from isolcpuset.placement.fleet import Placement
 from isolcpuset.placement.selectors import LabelSelector
@@ -70,6 +71,14 @@ def test_a_reservation_keeps_to_its_nodes_and_namespaces():
 def test_a_reservation_moves_when_its_node_goes():
     fleet = reserving(*map(partitioned, "ab"), size=8)
     fleet.remove_node(fleet.choose(pod("p", FOUR, meta=OWNER)).node)
+    assert not fill(fleet)
+
+
+@pytest.mark.parametrize("fault", [{"cordoned": True}, {"problem": "broken isolation"}])
+def test_a_reservation_leaves_a_node_that_takes_no_pods(fault):
+    fleet = reserving(*map(partitioned, "ab"), size=8)
+    home = fleet.node(fleet.choose(pod("p", FOUR, meta=OWNER)).node)
+    fleet.set_node(replace(home, **fault))
     assert not fill(fleet)
 
 
