@@ -74,6 +74,13 @@ class Grants:
     def snapshot(self) -> list[pb.PodGrant]:
         return [grant for uid, grant in self._grants.items() if uid not in self._clashes]
 
+    def pod(self, uid: str) -> Identity | None:
+        return self._pods.get(uid)
+
+    def clashes(self) -> int:
+        """How many pods are left out of the snapshot, because another holds their device."""
+        return len(self._clashes)
+
     def update(self, update: Update[NodePod]) -> None:
         match update:
             case Listed(items, unreadable):

@@ -34,9 +34,22 @@ _NODE_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
     show_default=True,
     help="The daemon's private socket.",
 )
-def command(node: str, kubeconfig: Path | None, socket: Path) -> None:
+@click.option("--listen", metavar="HOST:PORT", help="Serve /metrics, /healthz and /readyz.")
+@click.option(
+    "--grace",
+    type=click.IntRange(1, 86400),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long the daemon may be away before isolation counts as broken.",
+)
+@click.option("--leave", is_flag=True, help="Take our labels and condition off the Node, and exit.")
+def command(
+    *, node: str, kubeconfig: Path | None, socket: Path, listen: str | None, grace: int, leave: bool
+) -> None:
     """Tell this node's daemon which CPUs the binder granted to each pod.
 
+    Reports broken isolation as an event on the pod and a condition on the Node.
     Waits for a daemon or an API server that is down. Runs until SIGTERM or Ctrl-C.
 
     \b
@@ -47,11 +60,19 @@ def command(node: str, kubeconfig: Path | None, socket: Path) -> None:
     if not _NODE_NAME.fullmatch(node):
         raise InputError(f"{node!r} is not a Node name", hint="see `kubectl get nodes`")
 
-    from agent.relay import serve
-    from isolcpuset.kube.tasks import run_until_signal
+    import asyncio
 
+    from agent import service
+    from isolcpuset.kube.tasks import run_until_signal
+    from isolcpuset.manifests.binder_settings import address
+    from isolcpuset.placement.fields import Field
+
+    where = address(Field(listen, "--listen"))
     log_to_stderr()
-    run_until_signal(serve(node, kubeconfig, socket))
+    if leave:
+        asyncio.run(service.leave(node, kubeconfig))  # interrupted, it must not exit with 0
+    else:
+        run_until_signal(service.serve(node, kubeconfig, socket, listen=where, grace=grace))
 
 
 def main() -> None:

@@ -3,12 +3,10 @@
 import asyncio
 import logging
 from contextlib import aclosing
-from pathlib import Path
 
 from agent.grants import Grants, NodePod
 from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.events import Recorder
 from isolcpuset.kube.tasks import race
 from isolcpuset.kube.watch import Watch
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -20,30 +18,29 @@ log = logging.getLogger(__name__)
 RETRY_REFUSED_SECONDS = 10.0
 
 
-async def serve(node: str, kubeconfig: Path | None, socket: Path) -> None:
-    """Relay grants until cancelled. Those in force then stay so."""
-    async with Client(kubeconfig) as client, AdminClient(socket) as daemon:
-        log.info("relaying the grants of node %s from %s to %s", node, client.server, socket)
-        await Relay(node, client, daemon).run()
-
-
 class Relay:
-    def __init__(self, node: str, client: Client, daemon: AdminClient) -> None:
+    def __init__(self, node: str, client: Client, daemon: AdminClient, grants: Grants) -> None:
+        self.listed = False
+        self.handed_over = False  # to the daemon that serves now
         # A Terminating pod still runs, and stays. One that finishes leaves as a deletion.
         fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
         self._pods = Watch(client, "/api/v1/pods", NodePod, selector={"fieldSelector": fields})
         self._daemon = daemon
-        self._events = Recorder(client, "isolcpuset-agent", host=node)
-        self._grants = Grants(self._events)
+        self._grants = grants
+        self._accepted = self._refused = 0
         self._updated = asyncio.Event()
 
     async def run(self) -> None:
-        await race(self._follow_pods(), self._push_forever(), self._events.run())
+        await race(self._follow_pods(), self._push_forever())
+
+    def tally(self) -> dict[str, int]:
+        return {"accepted": self._accepted, "refused": self._refused + self._grants.clashes()}
 
     async def _follow_pods(self) -> None:
         async with aclosing(self._pods.updates()) as updates:
             async for update in updates:
                 self._grants.update(update)
+                self.listed = True
                 self._updated.set()
 
     async def _push_forever(self) -> None:
@@ -65,12 +62,15 @@ class Relay:
             try:
                 refused = await self._daemon.set_grants(grants)
             except DaemonError as error:
+                self.handed_over = False
                 if str(error) != complaint:
                     complaint = str(error)
                     log.warning("will retry: %s", complaint)
                 await asyncio.sleep(backoff.next())
                 continue
-            log.info("the daemon took %d of %d grants", len(grants) - len(refused), len(grants))
+            self.handed_over = True
+            self._accepted, self._refused = len(grants) - len(refused), len(refused)
+            log.info("the daemon took %d of %d grants", self._accepted, len(grants))
             for uid, reason in refused.items():
                 self._grants.report_refusal(uid, reason)
             return grants, refused

@@ -7,14 +7,17 @@ from typing import Any
 import click
 
 from isolcpuset.command import json_option
+from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.channel import DaemonError
 from isolcpuset.rpc.client import Client
 
 
 @click.command("status")
 @click.option("--watch", is_flag=True, help="Go on, and print again after each change.")
+@click.option("--prometheus", is_flag=True, help="Print metrics, as for a textfile collector.")
 @json_option
-def command(watch: bool, as_json: bool) -> None:
+def command(watch: bool, prometheus: bool, as_json: bool) -> None:
     """Show who holds which isolated CPUs.
 
     Exits with 0 exactly when the daemon is serving, with the jail built.
@@ -23,12 +26,31 @@ def command(watch: bool, as_json: bool) -> None:
     Example:
       isolcpuset status --json
     """
+    if prometheus:
+        if watch or as_json:
+            raise click.UsageError("--prometheus goes with neither --watch nor --json")
+        _print_metrics()
+        return
     with Client() as daemon:
         for status in daemon.watch() if watch else [daemon.status()]:
             if as_json:
                 click.echo(json.dumps(_document(status), indent=None if watch else 2))
             else:
                 click.echo("\n".join(_lines(status)))
+
+
+def _print_metrics() -> None:
+    from isolcpuset.rpc.metrics import daemon_metrics, exposition
+
+    try:
+        with Client() as daemon:
+            status = next(daemon.watch(timeout=10))  # unlike `status`, this scans no tasks
+    except DaemonError:
+        click.echo(exposition(daemon_metrics(None, up=False)), nl=False)
+        raise
+    if not status.HasField("sweep"):
+        raise Error("a container is told only of its own grant", hint="run this on the host")
+    click.echo(exposition(daemon_metrics(status, up=True)), nl=False)
 
 
 def _document(message: Any) -> dict[str, Any]:
@@ -66,6 +88,7 @@ def _lines(status: pb.StatusReply) -> Iterator[str]:
     else:
         yield "No grants."
     for label, colour, notes in (
+        ("broken", "red", [fault.detail for fault in status.health.faults]),
         ("intruder", "red", status.intruders),
         ("warning", "yellow", status.warnings),
         ("not in full", "yellow", status.missing),

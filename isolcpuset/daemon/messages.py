@@ -3,6 +3,7 @@
 from isolcpuset.command import printable
 from isolcpuset.daemon import sweep
 from isolcpuset.daemon.grants import Grant, Group
+from isolcpuset.daemon.health import Health
 from isolcpuset.daemon.node import Node
 from isolcpuset.errors import InputError
 from isolcpuset.host import cgroups, tasks
@@ -35,7 +36,16 @@ def status(node: Node) -> pb.StatusReply:
         warnings=map(printable, node.warnings()),
         repairs=node.repairs,
         sweep=pb.Sweep(moved=tally.moved, unmovable=tally.unmovable, vanished=tally.vanished),
+        health=_health(node.health),
     )
+
+
+def _health(health: Health) -> pb.Health:
+    faults = [
+        pb.Fault(kind=f.kind, detail=printable(f.detail), cpus=str(f.cpus), pod_uid=f.pod_uid)
+        for f in health.faults
+    ]
+    return pb.Health(intruders=health.intruders, faults=faults, undecided=health.undecided)
 
 
 def _holder(grant: Grant) -> str:

@@ -1,13 +1,14 @@
 """The node's books, and the kernel kept in step with them. One thread at a time uses it."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from isolcpuset.daemon import grants, quiet, sweep
 from isolcpuset.daemon.config import Config
 from isolcpuset.daemon.grants import Grant, Seat
+from isolcpuset.daemon.health import Fault, Health
 from isolcpuset.daemon.layout import Layout
 from isolcpuset.daemon.reconciler import Reconciler
 from isolcpuset.daemon.refusals import Refusal
@@ -36,16 +37,18 @@ class Node:
         self.problems: list[str] = []
         self.tally = sweep.Tally()
         self.repairs = 0
+        self.health = Health()
         self._reconciler = reconciler
         self._offered = [grant for grant in state.grants.values() if grant.pod]
         self._surroundings: list[str] = []
+        self._unbuilt: dict[str, str] = {}  # by pod UID, why its latest seat was rolled back
         self._members: dict[Seat, list[Task]] = {}  # on v1, whom to seat again after hot-plug
 
     def build(self) -> list[str]:
         """Set the node up, or adopt it. Returns what could not be done."""
         self._surroundings = self._reconciler.surround(self.layout)
         self._commit(self.state.grants, filter(self.is_occupied, self.state.seats))
-        sweep.sweep(self.layout, self.tally, first=True)
+        self.health.record(sweep.sweep(self.layout, self.tally, first=True), self._suspects())
         return self.problems
 
     def reconcile(self, *, thorough: bool) -> None:
@@ -56,7 +59,7 @@ class Node:
         self._converge()
         if thorough or self.layout is not before:
             self._surroundings = self._reconciler.surround(self.layout)
-            sweep.sweep(self.layout, self.tally, first=False)
+            self.health.record(sweep.sweep(self.layout, self.tally, first=False), self._suspects())
         if steps := self._reconciler.changes - changes:
             self.repairs += 1
             log.info("repaired drift in %d steps", steps)
@@ -74,11 +77,14 @@ class Node:
             self._commit(before.grants | {grant.key: grant}, [*others, seat])
         if fault := self.cpusets.fault(seat, self.layout):
             cause = self.problems[0] if self.problems else fault
+            if grant.pod and self.cpusets.can_stand(seat):  # else the caller has merely exited
+                self._unbuilt[grant.key] = f"CPUs {seat.cpus} cannot be set aside: {fault}"
             self._commit(before.grants, before.seats)
             raise Refusal(
                 f"cannot set CPUs {seat.cpus} aside: {cause}",
                 hint="nothing was changed; `isolcpuset doctor` may name the obstacle",
             )
+        self._unbuilt.pop(grant.key, None)
 
     def release_unused(self) -> None:
         occupied = [seat for seat in self.state.seats if self.is_occupied(seat)]
@@ -111,6 +117,20 @@ class Node:
         if cgroups.version() == 1:
             self._members[seat] = [task for tid in self.threads(seat) if (task := tasks.read(tid))]
 
+    def _suspects(self) -> Iterator[Fault]:
+        """What is amiss just after a repair. A pod's own mistakes must not close the node."""
+        yield from (Fault("cpuset", problem) for problem in self.problems)
+        holders = {grant.key: grant.holder for grant in self._offered}
+        for uid, why in (self._unbuilt | self.refused).items():
+            if uid in holders:
+                yield Fault("grant", f"{holders[uid]}: {why}", pod_uid=uid)
+        for seat in filter(self.cpusets.can_stand, self.state.seats):
+            offline = seat.cpus - self.layout.online
+            if fault := f"{offline} offline" if offline else self.cpusets.fault(seat, self.layout):
+                grant = self.state.grants[seat.grant]
+                detail = f"{grant.holder}: CPUs {seat.cpus} are not in force: {fault}"
+                yield Fault("grant", detail, pod_uid=grant.key if grant.pod else "")
+
     def _commit(self, books: dict[str, Grant], seats: Iterable[Seat]) -> None:
         """Drop host grants with no seat and seats with no grant; save; apply."""
         seats = list(seats)
@@ -121,6 +141,7 @@ class Node:
         before, after = self.state, replace(self.state, grants=books, seats=kept)
         self.store.save(after)
         self.state, self.refused = after, refused
+        self._unbuilt = {uid: why for uid, why in self._unbuilt.items() if uid in books}
         self._members = {seat: self._members[seat] for seat in kept if seat in self._members}
         for key in sorted(before.grants.keys() ^ books.keys()):
             grant = books.get(key) or before.grants[key]

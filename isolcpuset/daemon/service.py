@@ -145,6 +145,9 @@ class Admin:
             refused = await self._worker.do(set_pods)
         return pb.SetGrantsReply(refused=unreadable | refused)
 
+    async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
+        return self._worker.status
+
 
 @asynccontextmanager
 async def _refusals(context: Context) -> AsyncIterator[None]:

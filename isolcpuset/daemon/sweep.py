@@ -35,14 +35,18 @@ def loose() -> list[Task]:
     return [task for tid in cgroups.threads(root) if (task := tasks.read(tid))]
 
 
-def sweep(layout: Layout, tally: Tally, *, first: bool) -> None:
-    """The first sweep also pins loose tasks that are in the jail by luck: without a mask of
+def sweep(layout: Layout, tally: Tally, *, first: bool) -> dict[Task, CpuSet]:
+    """Returns the movable intruders, each with the isolated CPUs that it had.
+
+    The first sweep also pins loose tasks that are in the jail by luck: without a mask of
     their own, the kernel widens them whenever a partition changes."""
     found = {}
     if first or cgroups.version() == 1:
         found = {task.tid: task for task in loose() if task.movable and (first or not task.kernel)}
-    found |= {task.tid: task for task, _ in intruders(layout.isolated)}
+    masks = dict(intruders(layout.isolated))
+    found |= {task.tid: task for task in masks}
     jail(found.values(), layout, tally)
+    return {task: mask & layout.isolated for task, mask in masks.items() if task.movable}
 
 
 def jail(found: Iterable[Task], layout: Layout, tally: Tally) -> None:

@@ -14,6 +14,8 @@ from isolcpuset.placement.shape import Shape, shape_of
 from isolcpuset.topology import labels
 from isolcpuset.topology.model import Topology
 
+BROKEN_CONDITION = "IsolationBroken"  # the node's agent sets it
+
 # NHD's names, which its users' nodes already carry.
 GROUPS_LABEL = "NHD_GROUP"
 MAINTENANCE_LABEL = "sigproc.viasat.io/maintenance"
@@ -43,7 +45,7 @@ class NodeManifest(Manifest, frozen=True):
 
 
 def to_node(manifest: NodeManifest) -> Node:
-    """Never fails: what cannot be read becomes the node's `problem`, which refusals quote."""
+    """Never fails: what makes it unusable becomes the node's `problem`, which refusals quote."""
     meta, status = manifest.metadata, manifest.status
     allocatable: dict[str, int] = {}
     uuids: dict[int, str] = {}
@@ -59,6 +61,9 @@ def to_node(manifest: NodeManifest) -> Node:
             shape, uuids, macs = _hardware(meta.labels)
         except InputError as error:
             problem = f"unusable isolcpuset labels ({error.message})"
+    holding = {c.type for c in status.conditions if str(c.status) == "True"}
+    if not problem and BROKEN_CONDITION in holding:
+        problem = f"broken isolation (condition {BROKEN_CONDITION})"
     groups = meta.labels.get(GROUPS_LABEL)
     return Node(
         name=intern(meta.name),
@@ -67,7 +72,7 @@ def to_node(manifest: NodeManifest) -> Node:
         macs=macs,
         problem=problem,
         labels={intern(k): intern(v) for k, v in meta.labels.items() if not k.startswith(_RECORDS)},
-        ready=any(c.type == "Ready" and str(c.status) == "True" for c in status.conditions),
+        ready="Ready" in holding,
         cordoned=manifest.spec.unschedulable,
         taints=manifest.spec.taints,
         maintenance=meta.labels.get(MAINTENANCE_LABEL, "not_scheduled").lower() != "not_scheduled",

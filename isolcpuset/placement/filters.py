@@ -108,7 +108,8 @@ def _obstacle(pod: Pod, node: _Standing) -> str | None:
 
 
 def _problem(node: Node) -> str | None:
-    return None if node.shape else f"node(s) had {node.problem or 'no isolcpuset labels'}"
+    problem = node.problem or (None if node.shape else "no isolcpuset labels")
+    return problem and f"node(s) had {problem}"
 
 
 def _unknown_table(name: str | None, settings: Settings) -> str | None:

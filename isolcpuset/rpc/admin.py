@@ -11,6 +11,7 @@ from isolcpuset.rpc.daemon_pb2_grpc import AdminStub
 from isolcpuset.rpc.paths import ADMIN_SOCKET
 
 TIMEOUT = 60.0
+STATUS_TIMEOUT = 10.0
 
 
 class AdminClient:
@@ -34,6 +35,18 @@ class AdminClient:
         except grpc.RpcError as error:
             raise translate(error, self._socket) from error
         return dict(reply.refused)
+
+    async def status(self) -> pb.StatusReply | None:
+        """None from a daemon that serves, but is too old to say how it does."""
+        try:
+            reply: pb.StatusReply = await self._stub.Status(
+                pb.StatusRequest(), timeout=STATUS_TIMEOUT
+            )
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
+                return None
+            raise translate(error, self._socket) from error
+        return reply
 
     async def disconnected(self) -> None:
         """Return once the connection that the last call used is gone, as after a restart."""

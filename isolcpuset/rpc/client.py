@@ -120,9 +120,9 @@ class Client:
         reply: pb.StatusReply = self._call(self._stub.Status, pb.StatusRequest(), _STATUS_SECONDS)
         return reply
 
-    def watch(self) -> Iterator[pb.StatusReply]:
-        """The status now, and again whenever it changes."""
-        stream = self._stub.Watch(pb.StatusRequest())
+    def watch(self, *, timeout: float | None = None) -> Iterator[pb.StatusReply]:
+        """The status now, and again whenever it changes, for up to `timeout` seconds."""
+        stream = self._stub.Watch(pb.StatusRequest(), timeout=timeout)
         try:
             yield from stream
         except grpc.RpcError as error:

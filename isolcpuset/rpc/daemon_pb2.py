@@ -14,7 +14,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bisolcpuset/rpc/daemon.proto\x12\risolcpuset.v1\"\xad\x01\n\x0bJoinRequest\x12\x0e\n\x06groups\x18\x01 \x03(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\r\x12\x0b\n\x03smt\x18\x03 \x01(\x08\x12\x11\n\x04numa\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07threads\x18\x05 \x03(\r\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\x12\x1c\n\x0fwake_latency_us\x18\x07 \x01(\rH\x01\x88\x01\x01\x42\x07\n\x05_numaB\x12\n\x10_wake_latency_us\"q\n\tJoinReply\x12\x0c\n\x04\x63pus\x18\x01 \x01(\t\x12\x0c\n\x04numa\x18\x02 \x03(\r\x12$\n\x06groups\x18\x03 \x03(\x0b\x32\x14.isolcpuset.v1.Group\x12\x10\n\x08\x65\x61l_args\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\")\n\nPinRequest\x12\x0e\n\x06thread\x18\x01 \x01(\r\x12\x0b\n\x03\x63pu\x18\x02 \x01(\r\"\n\n\x08PinReply\"\x1f\n\x0cLeaveRequest\x12\x0f\n\x07threads\x18\x01 \x03(\r\"\x0c\n\nLeaveReply\"h\n\x05Group\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\t\x12\x0c\n\x04idle\x18\x03 \x01(\t\x12\x0c\n\x04numa\x18\x04 \x03(\r\x12\x0f\n\x07\x64\x65vices\x18\x05 \x03(\t\x12\x16\n\x0ehugepage_bytes\x18\x06 \x01(\x04\"\x0f\n\rStatusRequest\"\xf3\x01\n\x0bStatusReply\x12\x10\n\x08isolated\x18\x01 \x01(\t\x12\x0e\n\x06jailed\x18\x02 \x01(\t\x12\x0c\n\x04\x66ree\x18\x03 \x01(\t\x12\x14\n\x0chost_reserve\x18\x04 \x01(\t\x12$\n\x06grants\x18\x05 \x03(\x0b\x32\x14.isolcpuset.v1.Grant\x12\x0c\n\x04mode\x18\x06 \x01(\t\x12\x0f\n\x07missing\x18\x07 \x03(\t\x12\x10\n\x08warnings\x18\x08 \x03(\t\x12\x11\n\tintruders\x18\t \x03(\t\x12\x0f\n\x07repairs\x18\n \x01(\x04\x12#\n\x05sweep\x18\x0b \x01(\x0b\x32\x14.isolcpuset.v1.Sweep\";\n\x05Sweep\x12\r\n\x05moved\x18\x01 \x01(\x04\x12\x11\n\tunmovable\x18\x02 \x01(\x04\x12\x10\n\x08vanished\x18\x03 \x01(\x04\"z\n\x05Grant\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07pod_uid\x18\x02 \x01(\t\x12\x0c\n\x04\x63pus\x18\x03 \x01(\t\x12\x0c\n\x04idle\x18\x04 \x01(\t\x12\x0e\n\x06joined\x18\x05 \x01(\t\x12$\n\x06groups\x18\x06 \x03(\x0b\x32\x14.isolcpuset.v1.Group\"\xad\x01\n\x08PodGrant\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12$\n\x06groups\x18\x04 \x03(\x0b\x32\x14.isolcpuset.v1.Group\x12\x1b\n\x13\x61uto_join_container\x18\x05 \x01(\t\x12\x1c\n\x0fwake_latency_us\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x12\n\x10_wake_latency_us\"9\n\x10SetGrantsRequest\x12%\n\x04pods\x18\x01 \x03(\x0b\x32\x17.isolcpuset.v1.PodGrant\"}\n\x0eSetGrantsReply\x12;\n\x07refused\x18\x01 \x03(\x0b\x32*.isolcpuset.v1.SetGrantsReply.RefusedEntry\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xcb\x02\n\x06\x44\x61\x65mon\x12<\n\x04Join\x12\x1a.isolcpuset.v1.JoinRequest\x1a\x18.isolcpuset.v1.JoinReply\x12\x39\n\x03Pin\x12\x19.isolcpuset.v1.PinRequest\x1a\x17.isolcpuset.v1.PinReply\x12?\n\x05Leave\x12\x1b.isolcpuset.v1.LeaveRequest\x1a\x19.isolcpuset.v1.LeaveReply\x12\x42\n\x06Status\x12\x1c.isolcpuset.v1.StatusRequest\x1a\x1a.isolcpuset.v1.StatusReply\x12\x43\n\x05Watch\x12\x1c.isolcpuset.v1.StatusRequest\x1a\x1a.isolcpuset.v1.StatusReply0\x01\x32T\n\x05\x41\x64min\x12K\n\tSetGrants\x12\x1f.isolcpuset.v1.SetGrantsRequest\x1a\x1d.isolcpuset.v1.SetGrantsReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bisolcpuset/rpc/daemon.proto\x12\risolcpuset.v1\"\xad\x01\n\x0bJoinRequest\x12\x0e\n\x06groups\x18\x01 \x03(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\r\x12\x0b\n\x03smt\x18\x03 \x01(\x08\x12\x11\n\x04numa\x18\x04 \x01(\rH\x00\x88\x01\x01\x12\x0f\n\x07threads\x18\x05 \x03(\r\x12\x14\n\x0cwait_seconds\x18\x06 \x01(\x01\x12\x1c\n\x0fwake_latency_us\x18\x07 \x01(\rH\x01\x88\x01\x01\x42\x07\n\x05_numaB\x12\n\x10_wake_latency_us\"q\n\tJoinReply\x12\x0c\n\x04\x63pus\x18\x01 \x01(\t\x12\x0c\n\x04numa\x18\x02 \x03(\r\x12$\n\x06groups\x18\x03 \x03(\x0b\x32\x14.isolcpuset.v1.Group\x12\x10\n\x08\x65\x61l_args\x18\x04 \x03(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\")\n\nPinRequest\x12\x0e\n\x06thread\x18\x01 \x01(\r\x12\x0b\n\x03\x63pu\x18\x02 \x01(\r\"\n\n\x08PinReply\"\x1f\n\x0cLeaveRequest\x12\x0f\n\x07threads\x18\x01 \x03(\r\"\x0c\n\nLeaveReply\"h\n\x05Group\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x63pus\x18\x02 \x01(\t\x12\x0c\n\x04idle\x18\x03 \x01(\t\x12\x0c\n\x04numa\x18\x04 \x03(\r\x12\x0f\n\x07\x64\x65vices\x18\x05 \x03(\t\x12\x16\n\x0ehugepage_bytes\x18\x06 \x01(\x04\"\x0f\n\rStatusRequest\"\x9a\x02\n\x0bStatusReply\x12\x10\n\x08isolated\x18\x01 \x01(\t\x12\x0e\n\x06jailed\x18\x02 \x01(\t\x12\x0c\n\x04\x66ree\x18\x03 \x01(\t\x12\x14\n\x0chost_reserve\x18\x04 \x01(\t\x12$\n\x06grants\x18\x05 \x03(\x0b\x32\x14.isolcpuset.v1.Grant\x12\x0c\n\x04mode\x18\x06 \x01(\t\x12\x0f\n\x07missing\x18\x07 \x03(\t\x12\x10\n\x08warnings\x18\x08 \x03(\t\x12\x11\n\tintruders\x18\t \x03(\t\x12\x0f\n\x07repairs\x18\n \x01(\x04\x12#\n\x05sweep\x18\x0b \x01(\x0b\x32\x14.isolcpuset.v1.Sweep\x12%\n\x06health\x18\x0c \x01(\x0b\x32\x15.isolcpuset.v1.Health\"T\n\x06Health\x12\x11\n\tintruders\x18\x01 \x01(\r\x12$\n\x06\x66\x61ults\x18\x02 \x03(\x0b\x32\x14.isolcpuset.v1.Fault\x12\x11\n\tundecided\x18\x03 \x01(\x08\"D\n\x05\x46\x61ult\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t\x12\x0c\n\x04\x63pus\x18\x03 \x01(\t\x12\x0f\n\x07pod_uid\x18\x04 \x01(\t\";\n\x05Sweep\x12\r\n\x05moved\x18\x01 \x01(\x04\x12\x11\n\tunmovable\x18\x02 \x01(\x04\x12\x10\n\x08vanished\x18\x03 \x01(\x04\"z\n\x05Grant\x12\x0e\n\x06holder\x18\x01 \x01(\t\x12\x0f\n\x07pod_uid\x18\x02 \x01(\t\x12\x0c\n\x04\x63pus\x18\x03 \x01(\t\x12\x0c\n\x04idle\x18\x04 \x01(\t\x12\x0e\n\x06joined\x18\x05 \x01(\t\x12$\n\x06groups\x18\x06 \x03(\x0b\x32\x14.isolcpuset.v1.Group\"\xad\x01\n\x08PodGrant\x12\x0b\n\x03uid\x18\x01 \x01(\t\x12\x11\n\tnamespace\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\x12$\n\x06groups\x18\x04 \x03(\x0b\x32\x14.isolcpuset.v1.Group\x12\x1b\n\x13\x61uto_join_container\x18\x05 \x01(\t\x12\x1c\n\x0fwake_latency_us\x18\x06 \x01(\rH\x00\x88\x01\x01\x42\x12\n\x10_wake_latency_us\"9\n\x10SetGrantsRequest\x12%\n\x04pods\x18\x01 \x03(\x0b\x32\x17.isolcpuset.v1.PodGrant\"}\n\x0eSetGrantsReply\x12;\n\x07refused\x18\x01 \x03(\x0b\x32*.isolcpuset.v1.SetGrantsReply.RefusedEntry\x1a.\n\x0cRefusedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xcb\x02\n\x06\x44\x61\x65mon\x12<\n\x04Join\x12\x1a.isolcpuset.v1.JoinRequest\x1a\x18.isolcpuset.v1.JoinReply\x12\x39\n\x03Pin\x12\x19.isolcpuset.v1.PinRequest\x1a\x17.isolcpuset.v1.PinReply\x12?\n\x05Leave\x12\x1b.isolcpuset.v1.LeaveRequest\x1a\x19.isolcpuset.v1.LeaveReply\x12\x42\n\x06Status\x12\x1c.isolcpuset.v1.StatusRequest\x1a\x1a.isolcpuset.v1.StatusReply\x12\x43\n\x05Watch\x12\x1c.isolcpuset.v1.StatusRequest\x1a\x1a.isolcpuset.v1.StatusReply0\x01\x32\x98\x01\n\x05\x41\x64min\x12K\n\tSetGrants\x12\x1f.isolcpuset.v1.SetGrantsRequest\x1a\x1d.isolcpuset.v1.SetGrantsReply\x12\x42\n\x06Status\x12\x1c.isolcpuset.v1.StatusRequest\x1a\x1a.isolcpuset.v1.StatusReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,21 +40,25 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_STATUSREQUEST']._serialized_start=545
   _globals['_STATUSREQUEST']._serialized_end=560
   _globals['_STATUSREPLY']._serialized_start=563
-  _globals['_STATUSREPLY']._serialized_end=806
-  _globals['_SWEEP']._serialized_start=808
-  _globals['_SWEEP']._serialized_end=867
-  _globals['_GRANT']._serialized_start=869
-  _globals['_GRANT']._serialized_end=991
-  _globals['_PODGRANT']._serialized_start=994
-  _globals['_PODGRANT']._serialized_end=1167
-  _globals['_SETGRANTSREQUEST']._serialized_start=1169
-  _globals['_SETGRANTSREQUEST']._serialized_end=1226
-  _globals['_SETGRANTSREPLY']._serialized_start=1228
-  _globals['_SETGRANTSREPLY']._serialized_end=1353
-  _globals['_SETGRANTSREPLY_REFUSEDENTRY']._serialized_start=1307
-  _globals['_SETGRANTSREPLY_REFUSEDENTRY']._serialized_end=1353
-  _globals['_DAEMON']._serialized_start=1356
-  _globals['_DAEMON']._serialized_end=1687
-  _globals['_ADMIN']._serialized_start=1689
-  _globals['_ADMIN']._serialized_end=1773
+  _globals['_STATUSREPLY']._serialized_end=845
+  _globals['_HEALTH']._serialized_start=847
+  _globals['_HEALTH']._serialized_end=931
+  _globals['_FAULT']._serialized_start=933
+  _globals['_FAULT']._serialized_end=1001
+  _globals['_SWEEP']._serialized_start=1003
+  _globals['_SWEEP']._serialized_end=1062
+  _globals['_GRANT']._serialized_start=1064
+  _globals['_GRANT']._serialized_end=1186
+  _globals['_PODGRANT']._serialized_start=1189
+  _globals['_PODGRANT']._serialized_end=1362
+  _globals['_SETGRANTSREQUEST']._serialized_start=1364
+  _globals['_SETGRANTSREQUEST']._serialized_end=1421
+  _globals['_SETGRANTSREPLY']._serialized_start=1423
+  _globals['_SETGRANTSREPLY']._serialized_end=1548
+  _globals['_SETGRANTSREPLY_REFUSEDENTRY']._serialized_start=1502
+  _globals['_SETGRANTSREPLY_REFUSEDENTRY']._serialized_end=1548
+  _globals['_DAEMON']._serialized_start=1551
+  _globals['_DAEMON']._serialized_end=1882
+  _globals['_ADMIN']._serialized_start=1885
+  _globals['_ADMIN']._serialized_end=2037
 # @@protoc_insertion_point(module_scope)

@@ -80,7 +80,7 @@ class StatusRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class StatusReply(_message.Message):
-    __slots__ = ("isolated", "jailed", "free", "host_reserve", "grants", "mode", "missing", "warnings", "intruders", "repairs", "sweep")
+    __slots__ = ("isolated", "jailed", "free", "host_reserve", "grants", "mode", "missing", "warnings", "intruders", "repairs", "sweep", "health")
     ISOLATED_FIELD_NUMBER: _ClassVar[int]
     JAILED_FIELD_NUMBER: _ClassVar[int]
     FREE_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class StatusReply(_message.Message):
     INTRUDERS_FIELD_NUMBER: _ClassVar[int]
     REPAIRS_FIELD_NUMBER: _ClassVar[int]
     SWEEP_FIELD_NUMBER: _ClassVar[int]
+    HEALTH_FIELD_NUMBER: _ClassVar[int]
     isolated: str
     jailed: str
     free: str
@@ -103,7 +104,30 @@ class StatusReply(_message.Message):
     intruders: _containers.RepeatedScalarFieldContainer[str]
     repairs: int
     sweep: Sweep
-    def __init__(self, isolated: _Optional[str] = ..., jailed: _Optional[str] = ..., free: _Optional[str] = ..., host_reserve: _Optional[str] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., mode: _Optional[str] = ..., missing: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., intruders: _Optional[_Iterable[str]] = ..., repairs: _Optional[int] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ...) -> None: ...
+    health: Health
+    def __init__(self, isolated: _Optional[str] = ..., jailed: _Optional[str] = ..., free: _Optional[str] = ..., host_reserve: _Optional[str] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., mode: _Optional[str] = ..., missing: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., intruders: _Optional[_Iterable[str]] = ..., repairs: _Optional[int] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., health: _Optional[_Union[Health, _Mapping]] = ...) -> None: ...
+
+class Health(_message.Message):
+    __slots__ = ("intruders", "faults", "undecided")
+    INTRUDERS_FIELD_NUMBER: _ClassVar[int]
+    FAULTS_FIELD_NUMBER: _ClassVar[int]
+    UNDECIDED_FIELD_NUMBER: _ClassVar[int]
+    intruders: int
+    faults: _containers.RepeatedCompositeFieldContainer[Fault]
+    undecided: bool
+    def __init__(self, intruders: _Optional[int] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., undecided: bool = ...) -> None: ...
+
+class Fault(_message.Message):
+    __slots__ = ("kind", "detail", "cpus", "pod_uid")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    POD_UID_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    detail: str
+    cpus: str
+    pod_uid: str
+    def __init__(self, kind: _Optional[str] = ..., detail: _Optional[str] = ..., cpus: _Optional[str] = ..., pod_uid: _Optional[str] = ...) -> None: ...
 
 class Sweep(_message.Message):
     __slots__ = ("moved", "unmovable", "vanished")

@@ -224,6 +224,11 @@ class AdminStub(object):
                 request_serializer=isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsRequest.SerializeToString,
                 response_deserializer=isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsReply.FromString,
                 )
+        self.Status = channel.unary_unary(
+                '/isolcpuset.v1.Admin/Status',
+                request_serializer=isolcpuset_dot_rpc_dot_daemon__pb2.StatusRequest.SerializeToString,
+                response_deserializer=isolcpuset_dot_rpc_dot_daemon__pb2.StatusReply.FromString,
+                )
 
 
 class AdminServicer(object):
@@ -237,6 +242,13 @@ class AdminServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Status(self, request, context):
+        """The status as of the daemon's last piece of work, without `intruders`. It reads nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AdminServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -244,6 +256,11 @@ def add_AdminServicer_to_server(servicer, server):
                     servicer.SetGrants,
                     request_deserializer=isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsRequest.FromString,
                     response_serializer=isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsReply.SerializeToString,
+            ),
+            'Status': grpc.unary_unary_rpc_method_handler(
+                    servicer.Status,
+                    request_deserializer=isolcpuset_dot_rpc_dot_daemon__pb2.StatusRequest.FromString,
+                    response_serializer=isolcpuset_dot_rpc_dot_daemon__pb2.StatusReply.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -270,5 +287,22 @@ class Admin(object):
         return grpc.experimental.unary_unary(request, target, '/isolcpuset.v1.Admin/SetGrants',
             isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsRequest.SerializeToString,
             isolcpuset_dot_rpc_dot_daemon__pb2.SetGrantsReply.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Status(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/isolcpuset.v1.Admin/Status',
+            isolcpuset_dot_rpc_dot_daemon__pb2.StatusRequest.SerializeToString,
+            isolcpuset_dot_rpc_dot_daemon__pb2.StatusReply.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)

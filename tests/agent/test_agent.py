@@ -202,5 +202,5 @@ def test_a_bad_node_name_from_the_environment_is_refused(tmp_path, name):
 
 
 def test_the_agent_imports_no_numpy():
-    code = "import sys, agent.main, agent.relay; sys.exit('numpy' in sys.modules)"
+    code = "import sys, agent.main, agent.service; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,95 @@
+"""Ask the daemon how it does, and tell the Node and the pods when isolation is broken."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Mapping
+
+from agent.condition import Condition, Verdict
+from agent.grants import Grants
+from isolcpuset.kube.events import MAX_MESSAGE, Recorder
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.admin import AdminClient
+from isolcpuset.rpc.channel import DaemonError
+from isolcpuset.topology.cpuset import CpuSet
+
+POLL_SECONDS = 5.0
+ABSENT_POLL_SECONDS = 1.0
+
+SOUND = Verdict(False, "IsolationHolds", "the daemon serves, and reports no fault")
+_REASONS = {"intruder": "Intruder", "grant": "GrantNotInForce", "cpuset": "RepairFailed"}
+
+
+class Monitor:
+    def __init__(
+        self,
+        daemon: AdminClient,
+        grants: Grants,
+        events: Recorder,
+        condition: Condition,
+        *,
+        grace: float,
+    ) -> None:
+        self.up = False
+        self.status: pb.StatusReply | None = None
+        self._daemon = daemon
+        self._grants = grants
+        self._events = events
+        self._condition = condition
+        self._grace = grace
+        self._warned: set[str] = set()  # pod UIDs
+
+    async def run(self) -> None:
+        away_since = None
+        while True:
+            try:
+                self.status, self.up, away_since = await self._daemon.status(), True, None
+            except DaemonError:
+                self.status, self.up = None, False
+                away_since = away_since or time.monotonic()
+                if time.monotonic() - away_since >= self._grace:
+                    self._report_absence()
+            else:
+                self._report(self.status or pb.StatusReply())
+            await asyncio.sleep(min(POLL_SECONDS if self.up else ABSENT_POLL_SECONDS, self._grace))
+
+    def _report_absence(self) -> None:
+        message = (
+            f"the node's daemon has not answered for {self._grace:g} s:"
+            " nothing repairs its cpusets, and nobody can join"
+        )
+        self._condition.set(Verdict(True, "DaemonAway", message))
+        self._tell_pods({grant.uid: message for grant in self._grants.snapshot()})
+
+    def _report(self, status: pb.StatusReply) -> None:
+        if faults := status.health.faults:
+            message = "; ".join(fault.detail for fault in faults)[:MAX_MESSAGE]
+            self._condition.set(Verdict(True, _REASONS.get(faults[0].kind, "Fault"), message))
+        elif status.health.undecided:
+            return
+        else:
+            self._condition.set(SOUND)
+        self._tell_pods(dict(_victims(status)))
+
+    def _tell_pods(self, broken: Mapping[str, str]) -> None:
+        pods = {uid: pod for uid in self._warned | {*broken} if (pod := self._grants.pod(uid))}
+        for uid, pod in pods.items():
+            if (uid in broken) != (uid in self._warned):
+                self._events.forget(uid)  # so that the same failure is told again if it returns
+            if uid in broken:
+                self._events.warning(pod, "IsolationBroken", broken[uid])
+            else:
+                self._events.normal(pod, "IsolationRestored", "nothing is amiss with its CPUs")
+        self._warned = pods.keys() & broken.keys()
+
+
+def _victims(status: pb.StatusReply) -> Iterator[tuple[str, str]]:
+    """Pod UIDs and what to tell each, which leaves out the names of other tenants' tasks."""
+    for fault in status.health.faults:
+        if fault.pod_uid:
+            yield fault.pod_uid, fault.detail
+        invaded = CpuSet.parse(fault.cpus)
+        for grant in status.grants:
+            shared = invaded & (CpuSet.parse(grant.cpus) | CpuSet.parse(grant.idle))
+            if grant.pod_uid and shared:
+                hint = "the Node's condition IsolationBroken names it"
+                yield grant.pod_uid, f"a task without a grant stays on CPUs {shared}; {hint}"

@@ -1,0 +1,77 @@
+"""The daemon's status as Prometheus metrics. No label carries a user's text."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.topology.cpuset import CpuSet
+
+_PREFIX = "isolcpuset_daemon_"
+_GUARANTEES = ("jail", "grant", "exclusion")
+_FAULTS = ("intruder", "grant", "cpuset")
+
+
+class _Collector(Collector):
+    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
+        self._read = read
+
+    def collect(self) -> Iterable[Metric]:
+        return self._read()
+
+
+def exposition(metrics: Iterable[Metric]) -> bytes:
+    registry = CollectorRegistry(auto_describe=False)
+    registry.register(_Collector(lambda: metrics))
+    return generate_latest(registry)
+
+
+def gauges(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:
+    family = GaugeMetricFamily(name, meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def daemon_metrics(status: pb.StatusReply | None, *, up: bool) -> Iterator[Metric]:
+    yield GaugeMetricFamily(f"{_PREFIX}up", "1 while the daemon answers.", up)
+    if status is None:
+        return
+    yield gauges(f"{_PREFIX}info", "How the kernel is driven.", "mode", {status.mode: 1})
+    grants, health = status.grants, status.health
+    pods = sum(bool(grant.pod_uid) for grant in grants)
+    holders = {"pod": pods, "host": len(grants) - pods}
+    yield gauges(f"{_PREFIX}grants", "Grants in the books.", "holder", holders)
+    joined = _count(grant.joined for grant in grants)
+    cpus = {
+        "jailed": _count([status.jailed]),
+        "free": _count([status.free]),
+        "joined": joined,
+        "granted": _count(grant.cpus for grant in grants) - joined,
+        "idle": _count(grant.idle for grant in grants),
+    }
+    yield gauges(f"{_PREFIX}cpus", "CPUs, each in one state.", "state", cpus)
+    missing = dict.fromkeys(_GUARANTEES, 0) | {m.partition(":")[0]: 1 for m in status.missing}
+    meaning = "1 if this kernel cannot give it in full."
+    yield gauges(f"{_PREFIX}guarantee_missing", meaning, "guarantee", missing)
+    for name, meaning, value in (
+        ("repairs", "Rounds that repaired drift.", status.repairs),
+        ("tasks_moved", "Tasks moved into the jail.", status.sweep.moved),
+    ):
+        yield CounterMetricFamily(_PREFIX + name, meaning, value)
+    for name, meaning, value in (
+        ("unmovable_tasks", "Tasks that the last sweep could not move.", status.sweep.unmovable),
+        ("warnings", "Warnings in the status.", len(status.warnings)),
+    ):
+        yield GaugeMetricFamily(_PREFIX + name, meaning, value)
+    if status.HasField("health"):  # an older daemon does not know, which is not zero
+        meaning = "Movable tasks that the last sweep found on isolated CPUs."
+        yield GaugeMetricFamily(f"{_PREFIX}intruders", meaning, health.intruders)
+        faults = {kind: sum(f.kind == kind for f in health.faults) for kind in _FAULTS}
+        yield gauges(f"{_PREFIX}faults", "What has outlasted its repairs.", "kind", faults)
+
+
+def _count(lists: Iterable[str]) -> int:
+    return sum(len(CpuSet.parse(each)) for each in lists)
