@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.affinity import Affinity, SpreadConstraint, faults
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
+from isolcpuset.manifests.resizes import ContainerStatus
 from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, parse_allocation
 from isolcpuset.placement.node import DEFAULT_GROUPS
 from isolcpuset.placement.peers import ANY_ADDRESS, HostPort
@@ -49,6 +50,7 @@ class Container(Manifest, frozen=True):
     resources: Resources = Resources()
     ports: tuple[Port, ...] = ()
     restart_policy: str = ""
+    name: str = ""
 
     def requests(self) -> Counter[str]:
         """A limit with no request is the request, as the API server would default it."""
@@ -111,6 +113,8 @@ class PodStatus(Manifest, frozen=True):
     phase: str = ""
     nominated_node_name: str = ""
     conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class PodManifest(Manifest, frozen=True):
@@ -148,7 +152,7 @@ def to_pod(manifest: PodManifest) -> Pod:
     resources, request, allocation = _NO_RESOURCES, _NO_REQUEST, None
     holds_unknown = False
     try:
-        resources = _resources(spec)
+        resources = resources_of(manifest)
     except InputError as error:
         problems.append(f"invalid resources: {error}")
     # An allocation on an unbound pod is a leftover in a copied manifest, and holds nothing.
@@ -239,8 +243,11 @@ def _with_peers(allocation: Allocation, meta: Metadata) -> Allocation:
     return allocation
 
 
-def _resources(spec: PodSpec) -> dict[str, int]:
-    """Pods with one container share the result, so it must not be changed."""
+def resources_of(manifest: PodManifest) -> dict[str, int]:
+    """As kube-scheduler adds them up. Pods share the result, so it must not be changed."""
+    spec, status = manifest.spec, manifest.status
+    if spec.node_name and (status.container_statuses or status.init_container_statuses):
+        spec = _as_held(spec, status)
     whole = spec.resources
     if len(spec.containers) != 1 or (
         spec.init_containers or spec.overhead or whole.requests or whole.limits
@@ -248,6 +255,26 @@ def _resources(spec: PodSpec) -> dict[str, int]:
         return _NO_RESOURCES | _requests(spec)
     own = spec.containers[0].resources
     return _lone_container(*own.limits.items(), *own.requests.items())
+
+
+def _as_held(spec: PodSpec, status: PodStatus) -> PodSpec:
+    infeasible = any(
+        (each.type, each.reason) == ("PodResizePending", "Infeasible") for each in status.conditions
+    )
+    reports = {each.name: each for each in status.container_statuses}
+    reports.update((each.name, each) for each in status.init_container_statuses)
+
+    def held(container: Container) -> Container:
+        own, report = container.resources, reports.get(container.name)
+        if report and (sizes := report.overrides(own.requests, infeasible=infeasible)):
+            return replace(container, resources=replace(own, requests=own.requests | sizes))
+        return container
+
+    return replace(
+        spec,
+        containers=tuple(map(held, spec.containers)),
+        init_containers=tuple(map(held, spec.init_containers)),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -266,8 +293,10 @@ def _requests(spec: PodSpec) -> Counter[str]:
             peak |= running + container.requests()
     for container in spec.containers:
         running += container.requests()
-    # Pod-level requests replace the containers'; pod-level limits only fill the gaps.
-    total = amounts(spec.resources.limits) | (peak | running) | amounts(spec.resources.requests)
+    # Pod-level requests replace the containers'. Limits only fill the gaps, but for hugepages.
+    limits = amounts(spec.resources.limits)
+    hugepages = {name: amount for name, amount in limits.items() if name.startswith("hugepages-")}
+    total = limits | (peak | running) | hugepages | amounts(spec.resources.requests)
     return Counter(total) + Counter(amounts(spec.overhead))
 
 

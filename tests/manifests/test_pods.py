@@ -1,5 +1,8 @@
+import msgspec
 import pytest
 
+from isolcpuset.manifests.pods import PodManifest, to_pod
+from isolcpuset.scheduler.extender.amounts import requests_of
 from tests.placement.machines import fleet_of, node, pod
 
 TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}
@@ -46,6 +49,38 @@ def test_the_effective_request(spec, millicores):
 )
 def test_what_cannot_be_honoured_is_refused_by_name(spec, words):
     assert words in fleet_of(node()).choose(pod(**spec)).message
+
+
+@pytest.mark.parametrize("kind", ["container", "initContainer"])
+@pytest.mark.parametrize(
+    ("asked", "agreed", "applied", "pending", "millicores"),
+    [
+        ("2", "2", "2", None, 2000),
+        ("500m", "2", "2", None, 2000),  # the kubelet has yet to see it shrink
+        ("500m", "500m", "2", None, 2000),  # and the runtime to apply that
+        ("3", "2", "2", "Deferred", 3000),
+        ("999", "2", "2", "Infeasible", 2000),
+        ("2", None, None, None, 2000),
+    ],
+)
+def test_a_pod_that_is_being_resized(kind, asked, agreed, applied, pending, millicores):
+    report = {"name": "main"}
+    if agreed:
+        report |= {"allocatedResources": {"cpu": agreed}, **cpu(applied)}
+    conditions = [{"type": "PodResizePending", "reason": pending}] if pending else []
+    document = {
+        "spec": {"nodeName": "n", f"{kind}s": [cpu(asked, name="main", restartPolicy="Always")]},
+        "status": {f"{kind}Statuses": [report], "conditions": conditions},
+    }
+    manifest = msgspec.convert(document, PodManifest)
+    assert to_pod(manifest).resources == {"pods": 1, "cpu": millicores}
+    assert requests_of(manifest)[0] == millicores
+
+
+def test_a_pod_level_limit_is_the_request_only_of_hugepages():
+    own = {"resources": {"limits": {"cpu": 1, "hugepages-2Mi": "2Mi"}}}
+    whole = pod(containers=[own], resources={"limits": {"cpu": 4, "hugepages-2Mi": "8Mi"}})
+    assert whole.resources == {"pods": 1, "cpu": 1000, "hugepages-2Mi": 8 << 20}
 
 
 def test_soft_and_harmless_fields_refuse_nothing():

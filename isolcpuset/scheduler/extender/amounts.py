@@ -8,7 +8,7 @@ from msgspec import field
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, amounts
 from isolcpuset.manifests.nodes import NodeStatus
-from isolcpuset.manifests.pods import PodManifest, PodSpec, to_pod
+from isolcpuset.manifests.pods import PodManifest, resources_of
 from isolcpuset.placement.objectives import RESOURCES
 
 Amounts = tuple[int, ...]  # in the order of RESOURCES
@@ -54,20 +54,11 @@ class NodeView(Manifest, frozen=True):
         return tuple(min(int(text), _MOST) for text in texts)
 
 
-def requests_of(spec: PodSpec) -> Amounts:
-    """As kube-scheduler adds them up."""
-    # With only these fields, and a node, the one problem that a pod can have is a quantity.
-    bare = PodSpec(
-        node_name="any",
-        containers=spec.containers,
-        init_containers=spec.init_containers,
-        resources=spec.resources,
-        overhead=spec.overhead,
-    )
-    pod = to_pod(PodManifest(spec=bare))
-    if pod.problem:
-        raise InputError(pod.problem)
-    return _ordered(pod.resources)
+def requests_of(pod: PodManifest) -> Amounts:
+    try:
+        return _ordered(resources_of(pod))
+    except InputError as error:
+        raise error.within("invalid resources") from error
 
 
 def assess(used: Amounts, capacity: Amounts) -> dict[str, str]:

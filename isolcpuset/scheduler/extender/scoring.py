@@ -31,7 +31,7 @@ class Scorer:
 
     def scores(self, arguments: Arguments) -> list[int]:
         """A node of which nothing is known scores 0, and is no part of the fleet."""
-        demand = demand_of(dict(zip(RESOURCES, requests_of(arguments.pod.spec), strict=True)))
+        demand = demand_of(dict(zip(RESOURCES, requests_of(arguments.pod), strict=True)))
         rows = self._rows(arguments)
         self._observe(arguments.pod.metadata.uid, demand)
         known = ~np.isnan(rows[:, 0])

@@ -14,7 +14,7 @@ from isolcpuset.kube.client import Client
 from isolcpuset.kube.rights import Right
 from isolcpuset.kube.tasks import race
 from isolcpuset.kube.watch import Changed, Deleted, Digest, Listed, Update, Watch
-from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.pods import UNFINISHED, PodManifest
 from isolcpuset.placement.objectives import RESOURCES, Floats
 from isolcpuset.scheduler.extender.amounts import NOTHING, Amounts, NodeView, requests_of
 
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 RIGHTS = tuple(Right(verb, kind) for kind in ("nodes", "pods") for verb in ("list", "watch"))
 WIDTH = 2 * len(RESOURCES)  # a node's row: what is used, then its capacity
-_HOLDING = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
+_HOLDING = {"fieldSelector": f"spec.nodeName!=,{UNFINISHED['fieldSelector']}"}
 
 
 class Offer(NamedTuple):
@@ -154,8 +154,8 @@ def _offer(node: NodeView) -> Offer:
 
 def _load(pod: PodManifest) -> Load:
     try:
-        requests = requests_of(pod.spec)
+        requests = requests_of(pod)
     except InputError as error:
         log.warning("counting no requests for pod %s: %s", pod.metadata.name, error)
-        requests = requests_of(PodManifest().spec)
+        requests = requests_of(PodManifest())
     return Load(pod.metadata.uid, pod.spec.node_name, requests)
