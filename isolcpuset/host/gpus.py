@@ -16,6 +16,7 @@ from isolcpuset.topology.model import Gpu, NvLink, PciDevice
 log = logging.getLogger(__name__)
 
 NVIDIA_GPUS = "proc/driver/nvidia/gpus"
+NVIDIA_CAPABILITIES = "proc/driver/nvidia/capabilities"
 
 _NVIDIA, _AMD, _INTEL = "10de", "1002", "8086"
 _VIRTIO = "1af4"
@@ -46,6 +47,7 @@ def read_gpus(root: Path, devices: Iterable[PciDevice]) -> Inventory:
         served = [address for address in nvidia if not driven or _is_served(root, address, driven)]
         gpus = [_from_procfs(root, index, address) for index, address in enumerate(served)]
         count = len(served)
+    gpus = [gpu for gpu in gpus if not _is_sliced(root, gpu, report)]
     others = (device.address for device in usable if device.address not in nvidia)
     gpus += [_from_sysfs(root, index, address) for index, address in enumerate(others, count)]
     ends = {d.address: _ends(root, d.peers) for d in report.devices} if report else {}
@@ -82,6 +84,17 @@ def _is_served(root: Path, address: str, driven: set[str]) -> bool:
     if not served:
         log.warning("skipping the GPU %s: NVIDIA's driver does not serve it", address)
     return served
+
+
+def _is_sliced(root: Path, gpu: Gpu, report: nvml.Report | None) -> bool:
+    """CUDA cannot use the whole of a GPU in MIG mode. procfs shows only the instances."""
+    if report:
+        sliced = any(device.mig for device in report.devices if device.address == gpu.address)
+    else:
+        sliced = bool(sysfs.entries(root / NVIDIA_CAPABILITIES / f"gpu{gpu.minor}/mig", "gi"))
+    if sliced:
+        log.warning("skipping the GPU %s: it is in MIG mode", gpu.address)
+    return sliced
 
 
 def _from_nvml(root: Path, report: nvml.Report, addresses: list[str]) -> list[Gpu]:

@@ -35,6 +35,7 @@ class Device(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str | None = None
     uuid: str | None = None
     peers: tuple[Peer, ...] = ()
+    mig: bool = False
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -101,6 +102,7 @@ def _device(nvml: Any, index: int) -> Device | None:
         handle = nvml.nvmlDeviceGetHandleByIndex(index)
         address = nvml.nvmlDeviceGetPciInfo(handle).busId
         peers = (_peer(nvml, handle, index, link) for link in range(nvml.NVML_NVLINK_MAX_LINKS))
+        mig_now, _after_reset = _optional(nvml, nvml.nvmlDeviceGetMigMode, handle) or (0, 0)
         return Device(
             index,
             bus_id(address) or address,
@@ -108,6 +110,7 @@ def _device(nvml: Any, index: int) -> Device | None:
             model=_optional(nvml, nvml.nvmlDeviceGetName, handle),
             uuid=_optional(nvml, nvml.nvmlDeviceGetUUID, handle),
             peers=tuple(filter(None, peers)),
+            mig=mig_now == nvml.NVML_DEVICE_MIG_ENABLE,
         )
     except (nvml.NVMLError, UnicodeError) as error:
         log.warning("NVML cannot read GPU %d: %s", index, error)
@@ -132,8 +135,11 @@ def _peer(nvml: Any, handle: Any, index: int, link: int) -> Peer | None:
     }
     if remote is None:
         return Peer(kinds.get(kind))
-    # A switch that is out of sight, as in a VM, is given an address of all ones.
-    address = bus_id(remote.busId)
+    # A switch that is out of sight, as in a VM, is given an address of all ones, or garbage.
+    try:
+        address = bus_id(remote.busId)
+    except UnicodeError:
+        address = None
     return Peer(kinds.get(kind, None if address else "switch"), address)
 
 
@@ -145,5 +151,6 @@ def _optional(nvml: Any, call: Callable[..., Any], *arguments: Any) -> Any:
         nvml.NVMLError_NotSupported,
         nvml.NVMLError_FunctionNotFound,
         nvml.NVMLError_InvalidArgument,
+        UnicodeError,  # some drivers garble the model's name
     ):
         return None

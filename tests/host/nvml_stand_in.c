@@ -3,7 +3,7 @@
 
 enum { UNINITIALIZED = 1, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3 };
 struct link { int error, active, type; const char *remote; };
-struct gpu { int error; const char *address, *uuid; int minor; unsigned links; struct link link[18]; };
+struct gpu { int error; const char *address, *uuid; int minor, mig; unsigned links; struct link link[18]; };
 struct pci { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; };
 #include "machine.h"
 
@@ -23,12 +23,17 @@ int nvmlDeviceGetUUID(struct gpu *gpu, char *text, unsigned size) {
     return 0;
 }
 int nvmlDeviceGetName(struct gpu *gpu, char *text, unsigned size) {
-    snprintf(text, size, "TITAN X (Pascal)");
+    snprintf(text, size, MODEL);
     return 0;
 }
 int nvmlDeviceGetMinorNumber(struct gpu *gpu, unsigned *minor) {
     *minor = gpu->minor;
     return gpu->minor < 0 ? NOT_SUPPORTED : 0;
+}
+int nvmlDeviceGetMigMode(struct gpu *gpu, unsigned *current, unsigned *pending) {
+    *current = gpu->mig;
+    *pending = !gpu->mig;
+    return gpu->mig < 0 ? NOT_SUPPORTED : 0;
 }
 int nvmlDeviceGetPciInfo_v3(struct gpu *gpu, struct pci *pci) {
     snprintf(pci->bus_id, sizeof pci->bus_id, "%s", gpu->address);

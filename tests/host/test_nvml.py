@@ -32,8 +32,8 @@ def link(kind, remote="", *, active=1, error=0):
     return f'{{{error}, {active}, {kind}, "{spelled(remote)}"}}'
 
 
-def gpu(address, *links, minor=0, error=0):
-    facts = f'{error}, "{spelled(address)}", "GPU-{address}", {minor}, {len(links)}'
+def gpu(address, *links, minor=0, mig=-1, error=0):
+    facts = f'{error}, "{spelled(address)}", "GPU-{address}", {minor}, {mig}, {len(links)}'
     return f"{{{facts}, {{{', '.join(links) or '{0}'}}}}}"
 
 
@@ -64,9 +64,10 @@ def driver(tmp_path, tree, monkeypatch):
     monkeypatch.setattr(pynvml, "nvmlLib", None)
     monkeypatch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
 
-    def install(*gpus, old=False, error=0):
+    def install(*gpus, old=False, error=0, model="TITAN X (Pascal)"):
         (tmp_path / "machine.h").write_text(
             f"#define OLD_DRIVER {old:d}\n#define INIT_ERROR {error}\n"
+            f'#define MODEL "{model}"\n'
             f"static struct gpu gpus[] = {{{', '.join(gpus)}}};\n"
         )
         source = Path(__file__).with_name("nvml_stand_in.c")
@@ -101,11 +102,12 @@ def test_direct_links_are_counted_and_a_capture_keeps_them(three, driver, tmp_pa
         (link(SWITCH, "0000:c1:00.0"), False, True),
         (link(SWITCH), False, True),
         (link(UNKNOWN, "FFFFFFFF:FF:FF.0"), False, True),
+        (link(UNKNOWN, r"\370\377"), False, True),
         (link(SWITCH, "0000:c1:00.0"), True, True),
         (link(CPU, "0006:00:00.0"), True, False),
         (link(GPU, "0000:77:00.0"), True, False),
     ],
-    ids=["switch", "no-address", "all-ones", "old-switch", "old-power", "other-vms-gpu"],
+    ids=["switch", "no-address", "all-ones", "garbage", "old-switch", "old-power", "other-vms-gpu"],
 )
 def test_only_switches_join_gpus_that_are_not_wired_together(three, driver, end, old, linked):
     three.pci("0000:c1:00.0", "068000", "10de")
@@ -134,6 +136,38 @@ def test_without_nvml_procfs_answers_and_the_log_says_so(three, driver, caplog, 
         driver(gpu(A), error=error)
     assert [g.uuid for g in discover(three.root).gpus] == ["GPU-1"]
     assert cause in caplog.text
+
+
+def test_a_gpu_in_mig_mode_is_not_offered_nor_in_a_capture(three, driver, caplog, tmp_path):
+    end = link(SWITCH)
+    driver(gpu(A, end, mig=0), gpu(B, end, mig=1), gpu(C, end))
+    with sysfs.recording() as journal:
+        topology = discover(three.root)
+    assert [(g.index, g.address) for g in topology.gpus] == [(0, A), (2, C)]
+    assert pairs(topology) == {(0, 2): 1}
+    assert f"{B}: it is in MIG mode" in caplog.text
+    capture.save(tmp_path / "node.tar.gz", three.root, journal)
+    with capture.opened(tmp_path / "node.tar.gz") as root:
+        assert discover(root) == topology
+
+
+def test_without_nvml_mig_instances_show_under_the_minor_number(three, tmp_path):
+    for minor, address in enumerate((C, A, B)):
+        three.write(f"proc/driver/nvidia/gpus/{address}", information=f"Device Minor: {minor}")
+    three.write("proc/driver/nvidia/capabilities/gpu1/mig/gi7", access="DeviceFileMinor: 201")
+    (three.root / "proc/driver/nvidia/capabilities/gpu0/mig").mkdir(parents=True)
+    with sysfs.recording() as journal:
+        topology = discover(three.root)
+    assert [(g.index, g.address) for g in topology.gpus] == [(1, B), (2, C)]
+    capture.save(tmp_path / "node.tar.gz", three.root, journal)
+    with capture.opened(tmp_path / "node.tar.gz") as root:
+        assert discover(root) == topology
+
+
+def test_a_garbled_model_name_does_not_cost_the_gpu(three, driver):
+    three.write(f"proc/driver/nvidia/gpus/{A}", information="Model: H100")
+    driver(gpu(A), model=r"\370\225")
+    assert [(g.model, g.uuid) for g in discover(three.root).gpus] == [("H100", f"GPU-{A}")]
 
 
 def test_f19_a_gpu_keeps_its_own_place_whatever_its_index_and_minor(tree, driver):
