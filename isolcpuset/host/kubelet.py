@@ -11,10 +11,10 @@ import psutil
 
 from isolcpuset import reader
 from isolcpuset.errors import InputError
-from isolcpuset.host import sysfs
 from isolcpuset.topology.cpuset import CpuSet
 
 USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
+_RESERVATIONS = {"--system-reserved": "systemReserved", "--kube-reserved": "kubeReserved"}
 
 
 @dataclass(frozen=True)
@@ -27,40 +27,57 @@ def find() -> Kubelet | None:
     """The running kubelet, or else the one that kubeadm has set up. None if there is neither."""
     for process in psutil.process_iter(["name", "cmdline"]):
         if process.info["name"] == "kubelet" and process.info["cmdline"]:
-            return settings(process.info["cmdline"])
+            return settings(process.info["cmdline"], cwd=Path(f"/proc/{process.pid}/cwd"))
     return settings(["--config", USUAL_CONFIG]) if Path(USUAL_CONFIG).exists() else None
 
 
-def settings(argv: Sequence[str]) -> Kubelet:
+def settings(argv: Sequence[str], *, cwd: Path = Path()) -> Kubelet:
     """Drop-ins outrank the main file, and flags outrank both."""
-    flags = {}
-    for word, following in zip(argv, [*argv[1:], ""], strict=True):
-        name, equals, value = word.partition("=")
-        flags[name] = value if equals else following
-    files = [flags["--config"]] if "--config" in flags else []
+    flags = _flags(argv)
+    files = [cwd / file] if (file := flags.get("--config")) else []
     if folder := flags.get("--config-dir"):
-        files += [f"{folder}/{name}" for name in sysfs.entries(folder) if name.endswith(".conf")]
+        files += sorted(path for path in (cwd / folder).rglob("*.conf") if not path.is_dir())
     config: dict[str, Any] = {}
-    for file in files:
-        document = reader.parse_document(reader.read_text(file, limit=1 << 20))
-        for key, value in document.items() if isinstance(document, dict) else ():
-            both = isinstance(value, dict) and isinstance(config.get(key), dict)
-            config[key] = config[key] | value if both else value
+    for path in files:
+        document = reader.parse_document(reader.read_text(path, limit=1 << 20))
+        config = _patched(config, document) if isinstance(document, dict) else config
 
     reserved = Decimal(0)
-    for flag, key in (("--system-reserved", "systemReserved"), ("--kube-reserved", "kubeReserved")):
-        amounts = (
-            dict(re.findall(r"(\w+)=([^,]+)", flags[flag])) if flag in flags else config.get(key)
-        )
+    for flag, key in _RESERVATIONS.items():
+        amounts = _pairs(flags[flag]) if flag in flags else config.get(key)
         if isinstance(amounts, dict):
             reserved += _cpus(str(amounts.get("cpu", 0)))
-    if listed := flags.get("--reserved-cpus", config.get("reservedSystemCPUs")):
-        reserved = Decimal(len(CpuSet.parse(str(listed))))  # it replaces both amounts
+    if listed := str(flags.get("--reserved-cpus", config.get("reservedSystemCPUs", ""))):
+        reserved = Decimal(len(CpuSet.parse(listed)))  # it replaces both amounts
     policy = flags.get("--cpu-manager-policy") or config.get("cpuManagerPolicy") or "none"
     return Kubelet(str(policy), reserved)
 
 
+def _flags(argv: Sequence[str]) -> dict[str, str]:
+    """The kubelet reads `_` as `-`. A repeated reservation adds its pairs to the earlier ones."""
+    flags: dict[str, str] = {}
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        name, equals, value = word.partition("=")
+        name, value = name.replace("_", "-"), value if equals else following
+        flags[name] = f"{flags.get(name, '')},{value}" if name in _RESERVATIONS else value
+    return flags
+
+
+def _pairs(text: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split(","))
+    return {key.strip(): value for key, _, value in pairs}
+
+
+def _patched(old: Any, patch: Any) -> Any:
+    """A drop-in is a JSON merge patch, in which null removes a key."""
+    if not isinstance(patch, dict):
+        return patch
+    kept = old if isinstance(old, dict) else {}
+    merged = kept | {key: _patched(kept.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in merged.items() if value is not None}
+
+
 def _cpus(quantity: str) -> Decimal:
-    if not (match := re.fullmatch(r"(\d*\.?\d+)(m?)", quantity.strip())):
+    if not (match := re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)(m?)", quantity.strip())):
         raise InputError(f"{quantity!r} is not an amount of CPU", hint="write 2 or 1500m")
     return Decimal(match[1]) / (1000 if match[2] else 1)
