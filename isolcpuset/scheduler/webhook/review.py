@@ -60,6 +60,7 @@ class _Spec(_Shape, frozen=True):
     volumes: list[_Volume] | None = None
     tolerations: list[Json] | None = None
     node_selector: dict[str, str] | None = None
+    resources: _Resources | None = None
 
 
 class _Metadata(_Shape, frozen=True):

@@ -103,15 +103,23 @@ def _add_hugepages(spec: Json, main: Json, request: Request) -> None:
         # The API server refuses hugepages without cpu or memory. Zero keeps the pod's QoS class.
         if {"cpu", "memory"}.isdisjoint(resources["requests"] | resources["limits"]):
             resources["requests"]["cpu"] = "0"
+        # A pod-level amount must cover the containers', and may be a default from their old sum.
+        whole = spec.get("resources") or {}
+        levels = [own for kind in ("requests", "limits") if name in (own := whole.get(kind) or {})]
+        if levels and _amount(spec, name) < amount:
+            for own in levels:
+                own[name] = format_bytes(amount)
 
 
-def _amount(container: Json, name: str) -> int:
-    resources = container.get("resources") or {}
+def _amount(owner: Json, name: str) -> int:
+    """Of a container, or of the pod's spec."""
+    resources = owner.get("resources") or {}
     amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
     try:
         return parse_quantity(str(amounts.get(name, 0)))
     except InputError as error:
-        raise error.within(f"container {container.get('name')}: {name}") from error
+        place = "resources" if "containers" in owner else f"container {owner.get('name')}"
+        raise error.within(f"{place}: {name}") from error
 
 
 def _add_variables(container: Json) -> None:

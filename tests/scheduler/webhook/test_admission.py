@@ -90,6 +90,12 @@ def test_a_request_is_completed_once_or_denied(control_plane, server):
     assert dry_run(control_plane, "default", request, **spec)["spec"] == spec  # F26
     with pytest.raises(ApiError, match=r"denied.*request: groups\[0\]\.cpu: unknown key"):
         dry_run(control_plane, "default", "cpu: 1")
+    # The server has made these hugepages the pod's own limit before the webhook sees it.
+    some = {"limits": {"hugepages-2Mi": "2Mi", "memory": "1Gi"}}
+    containers = [{"name": "main", "image": "none", "resources": some}]
+    whole = {"limits": {"memory": "1Gi"}}
+    pod = dry_run(control_plane, "default", request, containers=containers, resources=whole)
+    assert pod["spec"]["resources"]["limits"]["hugepages-2Mi"] == "4Mi"
 
 
 def test_f25_with_no_replica_only_pods_with_a_request_are_refused(control_plane, server):
