@@ -16,7 +16,9 @@ NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 MAX_NAME = 253
 
 _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
-_SHORT = re.compile(rf"(?:(?P<namespace>{_LABEL})?\s*/)?\s*(?P<name>{_LABEL})\s*(?:@\s*(\S*))?")
+_SHORT = re.compile(
+    rf"(?:(?P<namespace>{_LABEL})?\s*/)?\s*(?P<name>{_LABEL})\s*(?:@\s*([^\s@/]{{0,15}}))?"
+)
 _TEMPLATE = re.compile(r"(?:[-a-z0-9]|\{(?:nic|device|node)\})+")
 _STEM = "isol"  # Multus calls an unnamed interface net1, net2 and so on
 _OURS = re.compile(rf"{_STEM}[0-9]+")

@@ -87,7 +87,9 @@ def test_a_bad_setting_is_named(config, text):
         load_config(config(text))
 
 
-@pytest.mark.parametrize("text", ["a,,b", "a/b/c", "[", '{"name": "a"}', "[null]", "[" * 9999])
+@pytest.mark.parametrize(
+    "text", ["a,,b", "a/b/c", "a@b@c", "a@" + "b" * 16, "[", '{"name": "a"}', "[null]", "[" * 9999]
+)
 def test_a_garbled_selection_holds_up_only_a_pod_that_asks_for_nics(text):
     assert NETWORKS in objection({NETWORKS: text}, WANTS_NIC)
     assert objection({NETWORKS: text}, parse_request("groups: [{cpus: 1}]")) is None
