@@ -28,7 +28,7 @@ STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
 CALL_TIMEOUT = 65.0  # just past the server's own limit, so that its verdict comes first
 CONNECT_TIMEOUT = 30.0
-SILENCE_TIMEOUT = 150.0  # a watch gets a bookmark each minute, so a silent one has lost its peer
+SILENCE_TIMEOUT = 150.0  # bookmarks usually come each minute; a silent watch is resumed
 CREDENTIALS_LIFETIME = 60.0  # client-go rereads a rotating token as often
 ATTEMPTS = 5
 
