@@ -11,6 +11,7 @@ from typing import Literal
 from isolcpuset.daemon import sweep
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, irqs, sysfs, tasks
+from isolcpuset.host.cpus import tickless
 from isolcpuset.host.irqs import Irq
 from isolcpuset.host.owners import owner_of
 from isolcpuset.topology.cpuset import CpuSet
@@ -18,6 +19,7 @@ from isolcpuset.topology.cpuset import CpuSet
 Verdict = Literal["movable", "pending", "unmovable", "allowed"]
 _ADMIN_QUEUE = re.compile(r"nvme\d+q0|virtio\d+-config")  # unlike a disk's other interrupts
 _FIXED = re.compile(r"timer|nvme\d+q\d+|virtio\d+-req.*")
+_FIXED_FLAGS = ("IRQD_AFFINITY_MANAGED", "IRQD_NO_BALANCING", "IRQD_PER_CPU")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def audit(isolated: CpuSet, jail: CpuSet, allow: Sequence[str] = ()) -> list[Fin
         *_tasks(isolated, jail, allow),
         *_irqs(isolated, jail),
         *_masks(isolated, jail),
-        *_tick(isolated),
+        *_tick(isolated, tickless(Path("/"))),
     ]
 
 
@@ -53,6 +55,8 @@ def _tasks(isolated: CpuSet, jail: CpuSet, allow: Sequence[str]) -> Iterator[Fin
         verdict: Verdict = "movable"
         if any(fnmatchcase(text, p) for p in allow for text in (task.name, cgroup or "")):
             verdict, remedy = "allowed", "none needed"
+        elif task.spans_its_domain:
+            verdict, remedy = "unmovable", f"boot with isolcpus=domain,{isolated}"
         elif task.kernel and task.movable:
             remedy = f"taskset -pc {jail} {task.tid}"
         elif task.movable:
@@ -101,9 +105,11 @@ def _is_fixed(irq: Irq, handlers: list[str]) -> bool:
         return True
     if not mode & 0o200:  # recent kernels make the file read-only
         return True
-    debug = sysfs.read(f"/sys/kernel/debug/irq/irqs/{irq.number}")
+    if irq.is_private():
+        return True
+    debug = sysfs.read(irqs.DEBUG / str(irq.number))
     if debug is not None:
-        return "IRQD_AFFINITY_MANAGED" in debug or "IRQD_NO_BALANCING" in debug
+        return any(flag in debug for flag in _FIXED_FLAGS)
     if any(_ADMIN_QUEUE.fullmatch(handler) for handler in handlers):
         return False
     return any(map(_FIXED.fullmatch, handlers)) or irq.allowed in _queue_masks(irq.number)
@@ -126,8 +132,8 @@ def _masks(isolated: CpuSet, jail: CpuSet) -> Iterator[Finding]:
             yield Finding(kind, name, cpus, "movable", f"echo {jail.mask()} > {path}")
 
 
-def _tick(isolated: CpuSet) -> Iterator[Finding]:
-    tickless = sysfs.read_cpu_list("/sys/devices/system/cpu/nohz_full") or CpuSet()
-    if ticking := isolated - tickless:
-        remedy = f"boot with nohz_full={isolated} rcu_nocbs={isolated}"
+def _tick(isolated: CpuSet, stopped: CpuSet | None) -> Iterator[Finding]:
+    if ticking := isolated - (stopped or CpuSet()):
+        kernel = " a kernel built with CONFIG_NO_HZ_FULL," if stopped is None else ""
+        remedy = f"boot{kernel} with nohz_full={isolated} rcu_nocbs={isolated}"
         yield Finding("timer tick", "scheduler tick", ticking, "unmovable", remedy)

@@ -1,7 +1,7 @@
 """Preflight checks of a node. They only read."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -10,14 +10,13 @@ import psutil
 
 from isolcpuset.daemon import dropins
 from isolcpuset.daemon.cpusets import detect
-from isolcpuset.daemon.layout import Layout
+from isolcpuset.daemon.layout import ROOT, Layout
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, kubelet, sysfs, units
+from isolcpuset.host import cpus as host_cpus
 from isolcpuset.host.kubelet import Kubelet
 from isolcpuset.rpc.client import Client, DaemonError
 from isolcpuset.topology.cpuset import CpuSet
-
-_CPUS = "/sys/devices/system/cpu"
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Check:
 
 def examine(layout: Layout) -> Iterator[Check]:
     yield from _kernel(layout)
-    yield from _command_line(layout)
+    yield from check_command_line(layout)
     yield _siblings(layout)
     yield _irqbalance(layout)
     try:
@@ -102,11 +101,10 @@ def _kernel(layout: Layout) -> Iterator[Check]:
         yield Check("systemd", "failed", "there is no system bus", "install and start dbus")
 
 
-def _command_line(layout: Layout) -> Iterator[Check]:
-    words = (sysfs.read("/proc/cmdline") or "").split()
+def check_command_line(layout: Layout, root: Path = ROOT) -> Iterator[Check]:
+    words = host_cpus.kernel_arguments(sysfs.read(root / "proc/cmdline") or "")
     managed = any(word.startswith("isolcpus=") and "managed_irq" in word for word in words)
-    unbalanced = sysfs.read_cpu_list(f"{_CPUS}/isolated") or CpuSet()
-    tickless = sysfs.read_cpu_list(f"{_CPUS}/nohz_full") or CpuSet()
+    unbalanced, tickless = _unbalanced(root), host_cpus.tickless(root)
     faults = []
     if cpus := layout.isolated - unbalanced:
         faults.append(
@@ -116,12 +114,27 @@ def _command_line(layout: Layout) -> Iterator[Check]:
         faults.append(f"jailed CPUs {cpus} are in isolcpus=domain, so get no share of the load")
     if not managed:
         faults.append("without isolcpus=managed_irq, disk interrupts may stay on isolated CPUs")
-    if cpus := layout.isolated - tickless:
+    if tickless is not None and (cpus := layout.isolated - tickless):
         faults.append(f"CPUs {cpus} are not in nohz_full, so the timer tick interrupts them")
     for fault in faults:
         yield Check("command line", "warning", fault, "boot with the arguments below")
-    if not faults:
+    if tickless is None:
+        detail = "this kernel ignores nohz_full=, so the timer tick interrupts every CPU"
+        yield Check("command line", "warning", detail, "boot one built with CONFIG_NO_HZ_FULL")
+    elif not faults:
         yield Check("command line", "ok", "isolcpus and nohz_full cover the isolated CPUs")
+
+
+def irqbalance_avoids(environment: Mapping[str, str], root: Path = ROOT) -> CpuSet:
+    """It takes the first of these that is set, even a mask of 0, and adds nothing to it."""
+    for name in ("IRQBALANCE_BANNED_CPUS", "IRQBALANCE_BANNED_CPULIST"):
+        if value := environment.get(name):
+            return dropins.irqbalance_ban(f"{name}={value}")
+    return _unbalanced(root) | (host_cpus.tickless(root) or CpuSet())
+
+
+def _unbalanced(root: Path) -> CpuSet:
+    return sysfs.read_cpu_list(root / host_cpus.CPUS / "isolated") or CpuSet()
 
 
 def _siblings(layout: Layout) -> Check:
@@ -141,12 +154,7 @@ def _irqbalance(layout: Layout) -> Check:
             continue
         if process.info["environ"] is None:
             return Check("irqbalance", "warning", "running, with unknown settings", "run as root")
-        lines = "\n".join(f"{name}={value}" for name, value in process.info["environ"].items())
-        # Given no list, it avoids the CPUs that the kernel isolates.
-        banned = dropins.irqbalance_ban(lines) or CpuSet.union(
-            sysfs.read_cpu_list(f"{_CPUS}/{name}") or CpuSet() for name in ("isolated", "nohz_full")
-        )
-        if cpus := layout.isolated - banned:
+        if cpus := layout.isolated - irqbalance_avoids(process.info["environ"]):
             return Check(
                 "irqbalance",
                 "warning",

@@ -37,13 +37,24 @@ class Layout:
     def nodes_of(self, cpus: CpuSet) -> CpuSet:
         return CpuSet(node for cpu in cpus if (node := self.numa.get(cpu)) is not None)
 
+    def memory_for(self, nodes: CpuSet) -> CpuSet:
+        """The nodes to bind a joiner's memory to; none leaves it unbound.
+
+        Memory without CPUs is a coherent GPU's, or HBM or CXL, and a binding would put it out of
+        reach. Nor can it be added to one: the kernel maps old nodes to new ones by position, and
+        would migrate the joiner's pages there.
+        """
+        if self.memory_nodes - self.nodes_of(self.online):
+            return CpuSet()
+        return nodes & self.memory_nodes
+
     def split_cores(self) -> list[CpuSet]:
         """Cores that are part isolated and part jailed."""
         return [core for core in self.cores if core & self.isolated and core - self.isolated]
 
     def refreshed(self, root: Path = ROOT) -> Layout:
-        """The same division after CPU hot-plug."""
-        if host_cpus.online(root) == self.online:
+        """The same division after hot-plug. A GPU's memory arrives when its driver loads."""
+        if host_cpus.online(root) == self.online and _memory_nodes(root) == self.memory_nodes:
             return self
         return _read(self.isolated, self.host_reserve, root)
 
@@ -102,6 +113,10 @@ def _present(root: Path) -> CpuSet:
     return sysfs.read_cpu_list(root / host_cpus.CPUS / "present") or host_cpus.possible(root)
 
 
+def _memory_nodes(root: Path) -> CpuSet:
+    return sysfs.read_cpu_list(root / host_cpus.NODES / "has_memory") or CpuSet([0])
+
+
 def _read(isolated: CpuSet, host_reserve: CpuSet, root: Path) -> Layout:
     machine = Topology(host_cpus.read_cpus(root))
     return Layout(
@@ -111,5 +126,5 @@ def _read(isolated: CpuSet, host_reserve: CpuSet, root: Path) -> Layout:
         online=machine.online(),
         cores=machine.cores(),
         numa={cpu.id: cpu.numa for cpu in machine.cpus},
-        memory_nodes=sysfs.read_cpu_list(root / host_cpus.NODES / "has_memory") or CpuSet([0]),
+        memory_nodes=_memory_nodes(root),
     )

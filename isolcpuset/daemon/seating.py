@@ -52,7 +52,7 @@ def find_or_build(
         grant=grant.key,
         anchor=anchor,
         cpus=cpus,
-        mems=nodes & node.layout.memory_nodes,
+        mems=node.layout.memory_for(nodes),
         origin=existing.origin if existing else cgroups.of_task(pid, "cpuset") or "/",
         wake_latency_us=min((limit for limit in limits if limit is not None), default=None),
     )

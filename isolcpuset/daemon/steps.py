@@ -3,13 +3,12 @@
 import errno
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from isolcpuset.daemon.store import write_atomically
-from isolcpuset.host import cgroups, units
+from isolcpuset.host import cgroups, tasks, units
 from isolcpuset.host.units import Systemd
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -122,10 +121,16 @@ def write(path: Path, value: object) -> None:
 
 def move_threads(tids: Iterable[int], group: Path, cpus: CpuSet) -> None:
     for tid in tids:
-        with suppress(ProcessLookupError):  # a thread may exit between listing and moving
+        try:
             write(cgroups.threads_file(group), tid)
             if cpus:
                 set_affinity(tid, cpus)
+        except ProcessLookupError:  # a thread may exit between listing and moving
+            pass
+        except OSError as error:
+            # Before 6.3 (commit 01e68ce08a30) an io_uring worker moves only with its process.
+            if error.errno != errno.EINVAL or ((task := tasks.read(tid)) and task.movable):
+                raise
 
 
 def set_affinity(tid: int, cpus: CpuSet) -> None:

@@ -54,15 +54,23 @@ def give_back(reconciler: Reconciler, layout: Layout, anchors: set[str]) -> list
     }
     problems += reconciler.converge(lambda: _plan_files(undo, v2_lists))
     problems += _restore_lists(reconciler, layout, v2_lists)
+    restore_affinities(undo, layout)
+    return problems
+
+
+def restore_affinities(undo: Undo, layout: Layout) -> None:
     for tid in tasks.everyone():
         if (task := tasks.read(tid)) and task.movable:
             mask = tasks.affinity(tid)
             ours = mask in (layout.jailed & layout.online, layout.online)
             wanted = undo.affinities.get(task.identity, undo.usual_affinity if ours else mask)
             if wanted and (ours or wanted != mask):
-                with suppress(ProcessLookupError):
+                try:
                     set_affinity(tid, wanted)
-    return problems
+                except OSError as error:
+                    # It has exited, or is a SCHED_DEADLINE task, which may not be narrowed.
+                    if error.errno not in (errno.ESRCH, errno.EBUSY):
+                        raise
 
 
 def _plan_files(undo: Undo, others: dict[Path, str]) -> Iterator[Step]:

@@ -44,6 +44,12 @@ def kernel_isolated(root: Path) -> CpuSet:
     )
 
 
+def tickless(root: Path) -> CpuSet | None:
+    """The CPUs of `nohz_full=`. None without CONFIG_NO_HZ_FULL, where that argument is ignored."""
+    file = root / CPUS / "nohz_full"  # it reads "(null)" while the argument is not given
+    return sysfs.read_cpu_list(file) or (CpuSet() if file.exists() else None)
+
+
 def kernel_arguments(cmdline: str) -> Iterator[str]:
     for quoted in re.findall(r'(?:"[^"]*"?|[^\s"])+', cmdline):
         if (word := quoted.replace('"', "")) == "--":  # the rest is for init
@@ -52,10 +58,11 @@ def kernel_arguments(cmdline: str) -> Iterator[str]:
 
 
 def parse_isolcpus(cmdline: str, possible: CpuSet) -> CpuSet:
-    """Like the kernel, ignore a list that is malformed or names a CPU that cannot exist."""
+    """Like the kernel, ignore a list that is malformed or names a CPU that cannot exist, and take
+    every leading word for a flag: here a list cannot begin with `N` or `all`."""
     last = max(possible)
     for word in kernel_arguments(cmdline):
-        if match := re.fullmatch(r"isolcpus=(?:(?!N,|all,)[A-Za-z_]+,)*(.*)", word):
+        if match := re.fullmatch(r"isolcpus=(?:[A-Za-z][A-Za-z_]*,)*([0-9,].*)", word):
             try:
                 cpus = CpuSet.parse(match[1], last=last)
             except InputError:

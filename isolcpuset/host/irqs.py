@@ -1,5 +1,6 @@
 """Where interrupts and unbound kernel work may run."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,10 @@ from isolcpuset.topology.cpuset import CpuSet
 IRQS = Path("/proc/irq")
 DEFAULT_MASK = IRQS / "default_smp_affinity"
 WORKQUEUE_MASK = Path("/sys/devices/virtual/workqueue/cpumask")
+DESCRIPTORS = Path("/sys/kernel/irq")
+DEBUG = Path("/sys/kernel/debug/irq/irqs")
+_GIC = re.compile(r"GICv[23]|GIC-[0-9]+")  # not GICv2m or the ITS, which number devices' MSIs
+_FIRST_SHARED_GIC_LINE = 32
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,13 @@ class Irq:
         """Where it fires now. On x86 a new mask takes effect only when it next fires."""
         found = sysfs.read_cpu_mask(self.file.with_name("effective_affinity"))
         return self.allowed if found is None else found
+
+    def is_private(self) -> bool:
+        """Whether each Arm CPU has a line of its own for it, as for its timer and IPIs."""
+        folder = DESCRIPTORS / str(self.number)
+        line = sysfs.read_number(folder / "hwirq")
+        chip = sysfs.read(folder / "chip_name") or ""
+        return line is not None and line < _FIRST_SHARED_GIC_LINE and bool(_GIC.fullmatch(chip))
 
     def handlers(self) -> list[str]:
         folder = self.file.parent

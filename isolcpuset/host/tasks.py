@@ -10,6 +10,7 @@ from isolcpuset.topology.cpuset import CpuSet
 
 PF_KTHREAD = 0x00200000
 PF_NO_SETAFFINITY = 0x04000000
+SCHED_DEADLINE = 6
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Task:
     parent: int
     flags: int
     started: int  # in clock ticks since boot
+    policy: int = os.SCHED_OTHER
 
     @property
     def identity(self) -> str:
@@ -32,17 +34,24 @@ class Task:
 
     @property
     def movable(self) -> bool:
-        return not self.flags & PF_NO_SETAFFINITY
+        return not (self.flags & PF_NO_SETAFFINITY or self.spans_its_domain)
+
+    @property
+    def spans_its_domain(self) -> bool:
+        """A deadline kernel thread, such as Arm's cppc_fie: a mask that leaves out part of its
+        scheduling domain gets EBUSY, and it never runs outside that domain."""
+        return self.kernel and self.policy == SCHED_DEADLINE and not self.flags & PF_NO_SETAFFINITY
 
 
 def read(tid: int) -> Task | None:
     """None once it has exited, even while it is a zombie."""
     head, _, tail = (sysfs.read(f"/proc/{tid}/task/{tid}/stat") or "").rpartition(") ")
     fields = tail.split()
-    if len(fields) < 20 or fields[0] in "ZX":
+    if len(fields) < 39 or fields[0] in "ZX":
         return None
     name = printable(head.partition("(")[2])
-    return Task(tid, name, fields[0], int(fields[1]), int(fields[6]), int(fields[19]))
+    parent, flags, started, policy = (int(fields[index]) for index in (1, 6, 19, 38))
+    return Task(tid, name, fields[0], parent, flags, started, policy)
 
 
 def threads(pid: int) -> list[int]:

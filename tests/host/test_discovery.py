@@ -28,8 +28,9 @@ def offered(tree):
         ("isolcpus=managed_irq,domain,4-N", "4-15"),
         ("tuned.non_isolcpus=3 isolcpus=nohz,1,5-6 quiet", "1,5-6"),
         ("isolcpus=0-11:2/4", "0-1,4-5,8-9"),
-        ("isolcpus=N,2", "2,15"),
-        ("isolcpus=domain,all:1/8", "0,8"),
+        ("isolcpus=2,N", "2,15"),
+        ("isolcpus=N,2", "2"),  # "Skipped unknown flag N"
+        ("isolcpus=domain,all:1/8", ""),  # "Invalid flag all:1/8"
         ('"isolcpus=2-3"', "2-3"),
         ('note="a isolcpus=2 b"', ""),
         ("quiet -- isolcpus=2", ""),
