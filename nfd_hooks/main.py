@@ -16,7 +16,7 @@ from isolcpuset.host.hints import Hints, hint_options
 from isolcpuset.topology.labels import as_lines
 from nfd_hooks.hotplug import Uevents, wait_for_round
 from nfd_hooks.outlets import FeaturesFile, LastSeenFile, Outlet
-from nfd_hooks.rounds import Publisher
+from nfd_hooks.rounds import Publisher, wait_for_daemon
 
 SHORTEST_LIFETIME = timedelta(hours=1)
 REFRESHES_PER_LIFETIME = 3
@@ -51,6 +51,11 @@ _NODE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
     help="Keep running: publish on hot-plug, and at least this often.",
 )
 @click.option(
+    "--after-daemon",
+    is_flag=True,
+    help="Publish nothing until the daemon has said which CPUs it isolates.",
+)
+@click.option(
     "--last-seen",
     type=_FILE,
     help="Read and rewrite this topology file, to remember NICs that have moved into pods.",
@@ -68,6 +73,7 @@ def command(
     kubeconfig: Path | None,
     watch: bool,
     interval: float | None,
+    after_daemon: bool,
     last_seen: Path | None,
     root: Path,
     hints: Hints,
@@ -104,6 +110,10 @@ def command(
     log_to_stderr()
     publisher = Publisher(root, hints, outlets)
     if interval:
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default handler
+    if after_daemon:
+        wait_for_daemon(root)
+    if interval:
         _keep_publishing(publisher, interval)
     labels = publisher.once()
     if printing:
@@ -111,7 +121,6 @@ def command(
 
 
 def _keep_publishing(publisher: Publisher, interval: float) -> NoReturn:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # PID 1 has no default handler
     uevents = Uevents()
     while True:
         publisher.round()

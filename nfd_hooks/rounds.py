@@ -1,11 +1,13 @@
 """Discover and publish: once, or round after round."""
 
 import logging
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from isolcpuset.errors import Error, InputError
+from isolcpuset.host import node_file
 from isolcpuset.host.discovery import discover
 from isolcpuset.host.hints import Hints
 from isolcpuset.host.offers import recall
@@ -62,6 +64,14 @@ class Publisher:
         if self._labels and labels != self._labels:
             log.info("the topology has changed")
         self._last_seen, self._labels = topology, labels
+
+
+def wait_for_daemon(root: Path) -> None:
+    """Before that, the labels would offer the kernel's isolated set, with the host's reserve."""
+    if node_file.read(root) is None:
+        log.info("waiting for the daemon to write %s", root / node_file.PATH)
+    while node_file.read(root) is None:
+        time.sleep(1)
 
 
 @contextmanager

@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 from msgspec.structs import replace
 
+from isolcpuset.command import log_to_stderr
 from isolcpuset.daemon import config as settings
-from isolcpuset.daemon import lifecycle, server
+from isolcpuset.daemon import lifecycle, server, standby
 from isolcpuset.daemon.layout import parse_isolated, resolve
 
 
@@ -20,7 +21,14 @@ from isolcpuset.daemon.layout import parse_isolated, resolve
     help=f"The settings.  [default: {settings.DEFAULT_FILE}]",
 )
 @click.option("--dry-run", is_flag=True, help="Print the plan and change nothing.")
-def command(isolated: str | None, config_file: Path | None, dry_run: bool) -> None:
+@click.option(
+    "--defer-to-unit",
+    is_flag=True,
+    help="For a pod: stand by while isolcpuset.service is enabled or running.",
+)
+def command(
+    isolated: str | None, config_file: Path | None, dry_run: bool, defer_to_unit: bool
+) -> None:
     """Build the jail, and hand out isolated CPUs over a socket.
 
     Stopping the daemon leaves workloads isolated; `isolcpuset reset` undoes its work.
@@ -29,6 +37,12 @@ def command(isolated: str | None, config_file: Path | None, dry_run: bool) -> No
     Example:
       isolcpuset daemon --isolated 4-15 --dry-run
     """
+    if defer_to_unit and not dry_run:
+        # Before the settings, which need not suit a node that has its own.
+        lifecycle.check_privileges()
+        log_to_stderr()
+        click.get_current_context().with_resource(standby.keeping_folders())
+        standby.wait_for_turn()
     config = settings.load(config_file)
     if isolated is not None:
         config = replace(config, isolated=parse_isolated(isolated))

@@ -2,14 +2,20 @@
 
 import click
 
-from isolcpuset.daemon import lifecycle
+from isolcpuset.daemon import lifecycle, standby
 from isolcpuset.daemon.store import Store
+from isolcpuset.host.units import Systemd
 from isolcpuset.rpc.paths import PRIVATE_DIR
 
 
 @click.command("reset")
 @click.option("--force", is_flag=True, help="Also take CPUs away from running workloads.")
-def command(force: bool) -> None:
+@click.option(
+    "--defer-to-unit",
+    is_flag=True,
+    help="For a pod: do nothing if isolcpuset.service is enabled or running.",
+)
+def command(force: bool, defer_to_unit: bool) -> None:
     """Put cpusets, interrupts and affinities back as they were before the daemon.
 
     \b
@@ -17,6 +23,9 @@ def command(force: bool) -> None:
       systemctl stop isolcpuset && isolcpuset reset
     """
     lifecycle.check_privileges()
+    if defer_to_unit and standby.unit_owns_node(Systemd()):
+        click.echo(f"Left to {standby.SERVICE}; `isolcpuset uninstall` removes that.", err=True)
+        return
     store = Store(PRIVATE_DIR)
     with store.lock():
         changed = lifecycle.reset(store, force=force)

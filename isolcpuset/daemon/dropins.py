@@ -46,7 +46,10 @@ def plan_removal(*others: Path) -> Iterator[Step]:
 
 def irqbalance_own_ban() -> CpuSet:
     """The CPUs that the operator bans, which our setting replaces and so must include."""
-    settings = "\n".join(sysfs.read(path) or "" for path in _IRQBALANCE_SETTINGS)
+    # Through init's root, which is the node's in a container too, and which only root can read.
+    settings = "\n".join(
+        sysfs.read(f"/proc/1/root{path}") or sysfs.read(path) or "" for path in _IRQBALANCE_SETTINGS
+    )
     return irqbalance_ban(settings)
 
 

@@ -11,12 +11,13 @@ from pathlib import Path
 from isolcpuset.daemon import config as settings
 from isolcpuset.daemon import lifecycle
 from isolcpuset.daemon.layout import resolve
+from isolcpuset.daemon.standby import SERVICE, folders_are_kept, unit_owns_node
 from isolcpuset.daemon.store import Store, write_atomically
 from isolcpuset.errors import Error, InputError
+from isolcpuset.host.units import Systemd
 from isolcpuset.rpc.paths import PRIVATE_DIR, PUBLIC_DIR
 from isolcpuset.topology.cpuset import CpuSet
 
-SERVICE = "isolcpuset.service"
 UNIT_FILE = Path("/etc/systemd/system") / SERVICE
 CONFIG_FILE = settings.DEFAULT_FILE
 _ISOLATED_LINE = re.compile(r"^#?isolated: .*$", re.MULTILINE)
@@ -48,6 +49,9 @@ def install(isolated: CpuSet | None) -> None:
     resolve(config)
     _systemctl("show", "--property=Version")
     is_new = not UNIT_FILE.exists()
+    if PRIVATE_DIR.exists() and not unit_owns_node(Systemd()):
+        with Store(PRIVATE_DIR).lock():  # refuses if a pod's daemon owns the node
+            pass
     try:
         for path, text in files.items():
             write_atomically(path, text.encode())
@@ -73,7 +77,7 @@ def uninstall(*, force: bool) -> bool:
             _systemctl("start", SERVICE)
         hint = error.hint.replace("isolcpuset reset", "isolcpuset uninstall")
         raise Error(error.message, hint=hint) from error
-    for folder in (PUBLIC_DIR, PRIVATE_DIR):
+    for folder in () if folders_are_kept() else (PUBLIC_DIR, PRIVATE_DIR):
         shutil.rmtree(folder, ignore_errors=True)
     is_edited = CONFIG_FILE.exists() and not is_as_installed(
         CONFIG_FILE.read_text(errors="replace")

@@ -102,7 +102,8 @@ class Store:
             except BlockingIOError:
                 raise Error(
                     "another isolcpuset daemon owns this node",
-                    hint="stop it first: systemctl stop isolcpuset",
+                    hint="stop it first, with `systemctl stop isolcpuset` or, if it is a pod, "
+                    "by removing the Node's label isolcpuset.io/enabled",
                 ) from None
             yield
 

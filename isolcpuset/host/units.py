@@ -21,6 +21,8 @@ _BUS = f"unix:path={BUS_SOCKET}"
 _NAME = "org.freedesktop.systemd1"
 _MANAGER = DBusAddress("/org/freedesktop/systemd1", _NAME, f"{_NAME}.Manager")
 _GONE = {f"{_NAME}.NoSuchUnit", "org.freedesktop.DBus.Error.UnknownObject"}
+_ENABLED = ["enabled", "enabled-runtime"]
+_RUNNING = ["activating", "active", "reloading", "deactivating"]
 _TIMEOUT = 30.0
 _RETRY_SECONDS = 30.0
 _UNLIMITED = 2**64 - 1
@@ -70,6 +72,11 @@ class Systemd:
     def limit_cpu_time(self, unit: str, cpus: float | None) -> None:
         usec = _UNLIMITED if cpus is None else round(cpus * 1_000_000)
         self._set(unit, "CPUQuotaPerSecUSec", ("t", usec))
+
+    def is_enabled_or_running(self, unit: str) -> bool:
+        files = new_method_call(_MANAGER, "ListUnitFilesByPatterns", "asas", (_ENABLED, [unit]))
+        loaded = new_method_call(_MANAGER, "ListUnitsByPatterns", "asas", (_RUNNING, [unit]))
+        return bool(self._call(files)[0] or self._call(loaded)[0])
 
     def reload(self) -> None:
         self._call(new_method_call(_MANAGER, "Reload"))
