@@ -4,7 +4,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest $(PYTEST_ARGS)
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test test-quick test-full lint guest-packages
+.PHONY: help demo test test-quick test-full lint manifests guest-packages
 .NOTPARALLEL:
 
 help:
@@ -13,6 +13,7 @@ help:
 	@echo 'make test-quick  the same without the guest'
 	@echo 'make test-full   the same with the long runs'
 	@echo 'make lint        ruff, mypy and import-linter'
+	@echo 'make manifests   render deploy/*.yaml from the Helm chart'
 
 demo: $(INSTALLED) guest-packages
 	@$(BIN)/python -m rig.demo
@@ -24,6 +25,7 @@ test-quick: lint
 	$(PYTEST) -m 'not guest and not full'
 
 test-full: lint guest-packages
+	@rig/apt-install.sh buildah
 	$(PYTEST)
 
 lint: $(INSTALLED)
@@ -31,6 +33,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+manifests: $(INSTALLED)
+	$(BIN)/python -m rig.chart
 
 guest-packages:
 	@rig/apt-install.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs fakeroot uidmap

@@ -78,6 +78,7 @@ class Cluster:
         log = self.plane.folder / "binder.log"
         options = (*kubeconfig, "--config", settings)
         self.binder = Child(sys.executable, "-m", "isolcpuset", "binder", *options, log=log)
+        self._programs = [self.binder]
         try:
             self._start_node()
         except BaseException:
@@ -165,11 +166,12 @@ class Cluster:
     def wait(
         self, probe: Callable[[], T | None], what: str, *, timeout: float = 300, every: float = 0.3
     ) -> T:
-        """Poll for a true value, and give up at once if the guest or the binder has died."""
+        """Poll for a true value, and give up at once if the guest or a program has died."""
 
         def checked() -> T | None:
             self.guest.check_alive()
-            self.binder.check()
+            for program in self._programs:
+                program.check()
             return probe()
 
         try:

@@ -70,4 +70,6 @@ def _bootstrap(folder: Path) -> None:
 def _pip_settings() -> str:
     """pip in the image reaches the index that this machine does, and trusts what it trusts."""
     index = os.environ.get("PIP_INDEX_URL")
-    return "[global]\ncert = /etc/pip-authorities.pem\n" + (f"index-url = {index}\n" if index else "")
+    return "[global]\ncert = /etc/pip-authorities.pem\n" + (
+        f"index-url = {index}\n" if index else ""
+    )

@@ -24,6 +24,7 @@ Json = dict[str, Any]
 # Where QEMU shows the API server to the guest.
 GUEST_ADDRESS = "10.0.2.100"
 GUEST_PORT = 6443
+SERVICE_ADDRESS = "10.96.0.1"  # of the Service `kubernetes`, which pods call
 
 
 class ApiError(Error):
@@ -142,7 +143,7 @@ class ControlPlane:
         run(
             *("openssl", "req", "-x509", "-nodes", "-days", "7", "-subj", "/CN=rig"),
             *("-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"),
-            *("-addext", f"subjectAltName=IP:127.0.0.1,IP:{GUEST_ADDRESS}"),
+            *("-addext", f"subjectAltName=IP:127.0.0.1,IP:{GUEST_ADDRESS},IP:{SERVICE_ADDRESS}"),
             *("-keyout", self.folder / "tls.key", "-out", self.folder / "tls.crt"),
         )
         key = run("openssl", "ecparam", "-name", "prime256v1", "-genkey", "-noout")

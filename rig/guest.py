@@ -10,6 +10,7 @@ from pathlib import Path
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 from rig import qemu
+from rig.container import image_archive
 from rig.kernel import initrd, kernel_image
 from rig.overlay import WORKLOAD_ARCHIVE, overlay_archive
 from rig.process import Child, say, wait_for
@@ -43,7 +44,7 @@ class Guest(Shell):
 
     `isolcpus` is the kernel argument's value, or empty for none. `api_port` is a loopback port
     of the host, the only thing outside itself that the guest can reach. A `bare` guest has the
-    package but not its unit, and can `reboot`.
+    package but not its unit, and can `reboot`. With `image`, a third disk holds our image.
     """
 
     def __init__(
@@ -55,11 +56,13 @@ class Guest(Shell):
         daemon: bool = True,
         api_port: int | None = None,
         bare: bool = False,
+        image: bool = False,
     ) -> None:
         if kind not in KINDS:
             raise InputError(f"no guest is of kind {kind!r}", hint=f"choose from {list(KINDS)}")
         self.kind, self.daemon, self.api_port = kind, daemon and not bare, api_port
         self._bare = bare
+        self._image = image_archive() if image else None
         self._series, kind_args = KINDS[kind]
         isolation = [f"isolcpus={isolcpus}"] if isolcpus else []
         self._cmdline = " ".join([*_KERNEL_ARGS, *kind_args, *isolation, *kernel_args])
@@ -146,6 +149,7 @@ class Guest(Shell):
             cmdline=self._cmdline,
             api_port=self.api_port,
             reboots=self._bare,
+            image=self._image,
         )
         self._qemu = emulator = Child(*argv, log=self.folder / "qemu.log")
 

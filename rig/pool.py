@@ -23,8 +23,8 @@ class GuestPool:
             check_host()
             # The port is wired at boot, so each guest gets a control plane, and one of its own:
             # a binder there must not see other tests' nodes and pods.
-            self._plane = self._stack.enter_context(ControlPlane())
-            guest = Guest(kind, api_port=self._plane.port, **options)
+            self.plane = self._stack.enter_context(ControlPlane())
+            guest = Guest(kind, api_port=self.plane.port, **options)
             self._guest = self._stack.enter_context(guest)
             self._wanted = (kind, options)
         return self._guest
@@ -33,7 +33,7 @@ class GuestPool:
         """The same guest, made a node on first use."""
         guest = self.guest(kind, **options)
         if not self._cluster:
-            self._cluster = self._stack.enter_context(Cluster(self._plane, guest))
+            self._cluster = self._stack.enter_context(Cluster(self.plane, guest))
         return self._cluster
 
     def close(self) -> None:

@@ -8,10 +8,17 @@ from rig.image import dependencies_disk, system_disk, system_tree
 
 QEMU = "qemu-system-x86_64"
 CPUS = 8
+IMAGE_DISK = "/dev/vdc"
 
 
 def command(
-    folder: Path, *, kernel: Path, cmdline: str, api_port: int | None, reboots: bool = False
+    folder: Path,
+    *,
+    kernel: Path,
+    cmdline: str,
+    api_port: int | None,
+    reboots: bool = False,
+    image: Path | None = None,
 ) -> list[str]:
     """QEMU's command line. It reads `initrd` in `folder`, and adds `shell` and `console.log`."""
     options = [
@@ -31,7 +38,8 @@ def command(
         ("-chardev", f"socket,id=shell,path={_escaped(folder)}/shell,server=on,wait=off"),
         ("-device", "virtserialport,chardev=shell,name=rig.shell"),
     ]
-    for name, disk in (("root", system_disk()), ("python", dependencies_disk())):
+    disks = {"root": system_disk(), "python": dependencies_disk()}
+    for name, disk in (disks | ({"image": image} if image else {})).items():
         options += [
             ("-drive", f"file={_escaped(disk)},format=raw,if=none,id={name},snapshot=on"),
             ("-device", f"virtio-blk-pci,drive={name},bus=pcie.0"),

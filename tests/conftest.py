@@ -8,6 +8,7 @@ from rig.control_plane import ControlPlane
 from rig.guest import BOOT_ATTEMPTS, KINDS, GuestCrashed
 from rig.pool import GuestPool
 from rig.process import interrupt_on_sigterm
+from rig.stock_cluster import StockCluster
 
 POOL = pytest.StashKey[GuestPool]()
 FAILURES = pytest.StashKey[list[BaseException]]()
@@ -54,6 +55,17 @@ def cluster(request, kind):
     yield cluster
     if not crashed(request.node):
         cluster.delete(*cluster.pod_names())
+
+
+@pytest.fixture
+def stock_cluster(request, guest):
+    """The guest as a node that has our image and nothing else of ours. It is not used again."""
+    pool = request.config.stash[POOL]
+    try:
+        with StockCluster(pool.plane, guest) as cluster:
+            yield cluster
+    finally:
+        pool.close()
 
 
 def guest_options(item):

@@ -1,0 +1,126 @@
+"""The built image and the chart, under a real kubelet, scheduler and controller manager."""
+
+import pytest
+
+from isolcpuset.topology.cpuset import CpuSet
+from isolcpuset.topology.labels import is_labelled
+from rig import tracing
+from rig.chart import CHART, RELEASE
+from rig.cluster import pod_manifest
+from rig.container import IMAGE, TAG
+from tests.guest.picture import PICTURE
+
+ENABLED = "isolcpuset.io/enabled"
+VALUES = f"image.tag={TAG},binder.replicas=1,binder.config.binder.lease.seconds=120"
+# It wakes now and then, so a trace that missed it would have missed others too.
+TICKER = """
+import os, time
+print("joined", os.environ["ISOLCPUSET_CPUS"], flush=True)
+while True: time.sleep(1)
+"""
+
+
+def start_holder(cluster, name):
+    """A pod of the product's image. Returns its CPUs and its pid on the node."""
+    command = ["isolcpuset", "run", "--", "python3", "-c", TICKER, name]
+    pod = pod_manifest(name, command, request="groups: [{cpus: 2, smt: true}]")
+    main = pod["spec"]["containers"][0]
+    main["image"] = f"{IMAGE}:{TAG}"
+    main["volumeMounts"] = [m for m in main["volumeMounts"] if m["name"] == "isolcpuset"]
+    cluster.create(pod)
+    cpus = CpuSet.parse(cluster.wait_for_allocation(name)["groups"][0]["cpus"])
+    assert f"joined {cpus}\n" in cluster.wait_for_log(name, "joined ")
+    pid = int(cluster.guest.run(f"pgrep -f '^python3 .* {name}$'").stdout)
+    assert allowed(cluster, pid) == cpus
+    return cpus, pid
+
+
+def allowed(cluster, pid):
+    return CpuSet.parse(cluster.guest.run(f"taskset -pc {pid}").stdout.split()[-1])
+
+
+def owner(cluster):
+    """The pid and cgroup of whoever holds the daemon's lock."""
+    lock = "$(stat -c %i /run/isolcpuset-private/lock)"
+    pid = cluster.guest.run(f"grep 'FLOCK.*WRITE.*:'{lock}' ' /proc/locks").stdout.split()[4]
+    return int(pid), cluster.guest.run(f"cat /proc/{pid}/cgroup").stdout
+
+
+def install(cluster):
+    cluster.helm("install", RELEASE, CHART, "--create-namespace", f"--set={VALUES}")
+    cluster.wait_for_ready("binder")
+    assert cluster.own_pods("node") == []
+    cluster.label(ENABLED, "true")
+    return cluster.wait_for_ready("node")
+
+
+def upgrade_under_load(cluster, node_pod, cpus, pid):
+    guest, first = cluster.guest, owner(cluster)
+    asks = f"while :; do taskset -c {cpus} true 2>/dev/null; sleep 0.5; done"
+    guest.run(f"systemd-run -q --unit=asks sh -c '{asks}'; {tracing.start(cpus)}")
+    cluster.helm("upgrade", RELEASE, CHART, f"--set={VALUES},daemon.config.reconcileSeconds=3")
+    cluster.wait_for_ready("node", other_than=node_pod)
+    guest.run(f"{tracing.STOP}; systemctl is-active asks; systemctl stop asks")
+
+    seen = tracing.seen(guest)
+    print("on the pod's CPUs during the upgrade:", seen)
+    assert set(seen["user"]) == {f"python3[{pid}]"}
+    assert not seen["movable thread"] + seen["movable IRQ"]
+    assert owner(cluster)[0] != first[0]
+    assert allowed(cluster, pid) == cpus
+    assert CpuSet.parse(cluster.status()["free"]) == guest.isolated - cpus
+    guest.run("isolcpuset audit")
+
+
+def hand_over_to_the_unit_and_back(cluster, cpus, pid):
+    guest = cluster.guest
+    assert ENABLED in guest.run("isolcpuset install", check=False).stderr
+    cluster.label(ENABLED, None)
+    cluster.wait(lambda: not cluster.own_pods("node"), "the node's pod to go")
+    guest.run("isolcpuset install")
+    cluster.label(ENABLED, "true")
+    cluster.wait_for_ready("node")
+    assert "isolcpuset.service" in owner(cluster)[1]
+    assert allowed(cluster, pid) == cpus
+    assert not start_holder(cluster, "second")[0] & cpus
+
+    cluster.delete("first", "second")
+    cluster.wait(lambda: cluster.status()["free"] == str(guest.isolated), "the CPUs to return")
+    guest.run("isolcpuset uninstall")
+    cluster.wait(lambda: not guest.run("isolcpuset status", check=False).status, "a daemon")
+    assert "kubepods" in owner(cluster)[1]
+    start_holder(cluster, "third")
+    cluster.delete("third")
+
+
+def leave(cluster):
+    (pod,) = cluster.own_pods("node")
+    assert [c["restartCount"] for c in pod["status"]["containerStatuses"]] == [0, 0, 0]
+    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=reset=true")
+    cluster.label(ENABLED, "false")
+    cluster.wait_for_ready("reset")
+    cluster.helm("uninstall", RELEASE)
+    cluster.wait(
+        lambda: not any(map(cluster.own_pods, ("node", "reset", "binder"))), "our pods to go"
+    )
+
+
+@pytest.mark.full
+@pytest.mark.guest("v2", daemon=False, image=True, kernel_args=tracing.KERNEL_ARGS)
+def test_install_upgrade_and_uninstall(stock_cluster):
+    cluster, guest = stock_cluster, stock_cluster.guest
+    before = guest.run(f"{tracing.STOP}; {PICTURE}").stdout
+
+    node_pod = install(cluster)
+    assert "kubepods" in owner(cluster)[1]
+    assert guest.run(PICTURE).stdout != before
+    cpus, pid = start_holder(cluster, "first")
+    upgrade_under_load(cluster, node_pod, cpus, pid)
+    hand_over_to_the_unit_and_back(cluster, cpus, pid)
+    leave(cluster)
+
+    assert guest.run(PICTURE).stdout == before
+    guest.run(f"taskset -c {guest.isolated} true")
+    node = cluster.node()
+    assert not is_labelled(node["metadata"]["labels"])
+    assert "IsolationBroken" not in [c["type"] for c in node["status"]["conditions"]]
