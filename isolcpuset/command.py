@@ -23,7 +23,12 @@ def execute(command: click.Command) -> NoReturn:
 
 def printable(text: str) -> str:
     """A name that someone else chose, less control characters and bytes that are not text."""
-    return "".join(c if c.isprintable() else "?" for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def escaped(text: str) -> str:
+    """As `printable`, but spells each such character out, so that it can be found in its file."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def log_to_stderr() -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from isolcpuset.cli.sources import escaped
+from isolcpuset.command import escaped
 from isolcpuset.manifests.handover import rival_plugin
 from isolcpuset.placement.fleet import Fleet
 from isolcpuset.placement.node import Node

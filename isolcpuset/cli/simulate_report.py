@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from isolcpuset.cli.sources import escaped
+from isolcpuset.command import escaped
 from isolcpuset.placement.allocation import GroupGrant, HelperGrant
 from isolcpuset.placement.fleet import Fleet, Placement, Refusal
 from isolcpuset.placement.places import Place

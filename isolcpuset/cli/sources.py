@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from isolcpuset.command import escaped
 from isolcpuset.errors import InputError
 
 if TYPE_CHECKING:
@@ -79,8 +80,3 @@ def read_files(nodes: str, pods: Sequence[str]) -> Objects:
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         click.echo(f"warning: {escaped(warning)}", err=True)
-
-
-def escaped(text: str) -> str:
-    """Names come from files, and must not reach the terminal as escape sequences."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -13,9 +13,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage()
-        if not message.isprintable():  # a pod's own text must not forge a line
-            message = printable(message)
+        message = printable(record.getMessage())  # a pod's own text must not forge a line
         line = f"{_time(record)} {record.levelname} {message}"
         return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
 
