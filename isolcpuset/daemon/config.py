@@ -17,20 +17,20 @@ class Config(msgspec.Struct, frozen=True, rename="camel"):
     version: Annotated[int, msgspec.Meta(ge=1, le=1)] = 1
     isolated: CpuSet | None = None  # None: the kernel's isolcpus
     host_reserve: CpuSet = CpuSet()
-    host_group: str | int | None = None
+    host_group: str | Annotated[int, msgspec.Meta(ge=0, lt=2**32)] | None = None
     lift_quota: bool = False
     reconcile_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=3600)] = 2.0
 
     def host_gid(self) -> int | None:
         if not isinstance(self.host_group, str):
             return self.host_group
-        if self.host_group.isdecimal():
+        if self.host_group.isdecimal() and len(self.host_group) <= 10:
             return int(self.host_group)
         try:
             return grp.getgrnam(self.host_group).gr_gid
         except (KeyError, ValueError):
             raise InputError(
-                f"hostGroup: there is no group {self.host_group!r}",
+                f"hostGroup: there is no group {self.host_group[:40]!r}",
                 hint="create it with groupadd, or give its number",
             ) from None
 
