@@ -48,9 +48,14 @@ def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
+def without_marks(text: str) -> str:
+    """Less its byte-order marks, of which `cat` keeps one for each file."""
+    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+
+
 def parse_documents(text: str) -> list[Any]:
     """Every document of a YAML or JSON text, leaving out empty ones."""
-    text = text.removeprefix("\ufeff").replace("\n\ufeff", "\n")  # `cat` keeps each file's mark
+    text = without_marks(text)
     if text.lstrip().startswith(("{", "[")):
         try:
             return _parse_json(text)

@@ -8,8 +8,11 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from isolcpuset.daemon.store import write_atomically
 from isolcpuset.errors import Error
+from isolcpuset.host import node_file
 from isolcpuset.kube.client import Client
+from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.labels import PREFIX, decode, encode
 from nfd_hooks.features import write_features
 from nfd_hooks.node import label_node
@@ -149,3 +152,15 @@ def test_a_node_takes_the_largest_set_then_loses_only_our_stale_keys(control_pla
         assert labels == expected
     finally:
         control_plane.request("DELETE", path)
+
+
+def test_after_daemon_holds_the_labels_back_until_its_set_is_known(tree):
+    with subprocess.Popen(
+        [*HOOK, "--root", tree.root, "--after-daemon"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as waiting:
+        assert "waiting for the daemon" in waiting.stderr.readline()
+        write_atomically(tree.root / node_file.PATH, node_file.encode(CpuSet([1]), CpuSet()))
+        assert decode(parse(waiting.communicate(timeout=120)[0])).isolated == CpuSet([1])

@@ -11,7 +11,7 @@ import yaml
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.affinity import Affinity
 from isolcpuset.placement.fields import Field
-from isolcpuset.reader import parse_document, read_text
+from isolcpuset.reader import parse_document, read_text, without_marks
 from isolcpuset.scheduler.webhook.groups import Json, ResourceGroup
 
 DEFAULT_ANNOTATION = "volcano.sh/resource-group"
@@ -44,6 +44,7 @@ def load_groups(path: Path) -> tuple[ResourceGroup, ...]:
 
 
 def parse_groups(text: str) -> tuple[ResourceGroup, ...]:
+    text = without_marks(text)
     document = Field(_as_text(text))
     try:
         listed = document.record("resourceGroups")["resourceGroups"]
