@@ -223,6 +223,15 @@ def test_a_failed_join_rolls_back(host):
     assert len(service("daemon.join(cpus=1).cpus")) == 1
 
 
+@pytest.mark.guest("v2-6.1")
+def test_irqbalance_starts_in_the_jail(node):
+    node.kill_daemon()  # so that only the drop-ins can put it there
+    node.later("systemctl stop irqbalance")
+    node.run("systemctl start irqbalance")
+    assert node.read("/sys/fs/cgroup/system.slice/irqbalance.service/cpuset.cpus") == JAIL
+    assert "isolcpuset.env" in node.run("systemctl show -P EnvironmentFiles irqbalance").stdout
+
+
 @pytest.mark.guest("v2")
 def test_irqbalance_is_kept_off_the_isolated_cpus(node):
     node.kill_daemon()  # so that no repair can hide a stray interrupt
