@@ -1,5 +1,6 @@
 """Who is calling. The kernel says, never the request."""
 
+import errno
 import os
 import select
 import socket
@@ -88,7 +89,9 @@ def accept(connection: socket.socket) -> Peer:
         groups = array("I")
     try:
         pidfd = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERPIDFD)
-    except OSError:
+    except OSError as error:
+        if error.errno != errno.ENOPROTOOPT:  # the peer is gone, and its pid may be another's
+            raise
         pidfd = os.pidfd_open(pid)
     return Peer(pid, uid, frozenset([gid, *groups]), pidfd)
 
