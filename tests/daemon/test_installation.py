@@ -24,3 +24,9 @@ def test_only_settings_that_nobody_edited_count_as_installed():
 def test_the_interpreters_path_stays_one_word():
     lines = unit_text("/opt/my env/100%/python").splitlines()
     assert 'ExecStart="/opt/my env/100%%/python" -m isolcpuset daemon' in lines
+
+
+def test_the_jail_stands_before_a_bundled_kubelet_starts():
+    later = " ".join(re.findall(r"(?m)^Before=(.*)", unit_text("/usr/bin/python3"))).split()
+    for name in ("kubelet", "k3s-agent", "rke2-agent", "rke2-server", "k0sworker"):
+        assert f"{name}.service" in later
