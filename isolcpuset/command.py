@@ -15,9 +15,9 @@ def execute(command: click.Command) -> NoReturn:
     try:
         command.main(help_option_names=["-h", "--help"], max_content_width=100)
     except Error as error:
-        click.echo(f"error: {error.message}", err=True)
-        if error.hint:
-            click.echo(f"hint: {error.hint}", err=True)
+        text = f"error: {error.message}" + (f"\nhint: {error.hint}" if error.hint else "")
+        for line in text.split("\n"):
+            click.echo(escaped(line), err=True)  # it may quote a stranger's file
         sys.exit(error.exit_status)
 
 

@@ -1,8 +1,9 @@
-"""Kubernetes, Helm, etcd, promtool and grpcurl, from conda-forge."""
+"""Kubernetes, Helm, etcd and grpcurl from conda-forge, and promtool from apt."""
 
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from isolcpuset.errors import Error
@@ -15,7 +16,6 @@ PACKAGES = (
     "kubernetes-node==1.34.3",
     "kubernetes-server==1.34.3",
     "kubernetes-helm>=4,<5",
-    "prometheus",
     "etcd",
     "grpcurl",
 )
@@ -25,6 +25,23 @@ _HINT = "check that conda-forge can be reached, then try again"
 def tool(name: str) -> Path:
     """A program such as `kubectl`, `kube-scheduler` or `grpcurl`, installed on first use."""
     return cached("tools", PACKAGES, _install) / "env" / "bin" / name
+
+
+def promtool() -> Path:
+    """Unpacked and not installed, since its package may start a server."""
+    return Path(shutil.which("promtool") or cached("promtool", (), _unpack) / "usr/bin/promtool")
+
+
+def _unpack(folder: Path) -> None:
+    say(f"Unpacking promtool from apt into {folder}")
+    hint = "put promtool on PATH"
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "partial").mkdir()
+        own = ("-o", f"Dir::State::Lists={scratch}", "-o", f"Dir::Cache={scratch}")  # so no root
+        run("apt-get", *own, "update", hint=hint)
+        package = run("apt-cache", *own, "pkgnames", "promtool").strip() or "prometheus"
+        run("env", f"--chdir={scratch}", "apt-get", *own, "download", package, hint=hint)
+        run("dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), folder)
 
 
 def _install(folder: Path) -> None:

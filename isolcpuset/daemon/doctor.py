@@ -130,7 +130,7 @@ def irqbalance_avoids(environment: Mapping[str, str], root: Path = ROOT) -> CpuS
     for name in ("IRQBALANCE_BANNED_CPUS", "IRQBALANCE_BANNED_CPULIST"):
         if value := environment.get(name):
             return dropins.irqbalance_ban(f"{name}={value}")
-    return _unbalanced(root) | (host_cpus.tickless(root) or CpuSet())
+    return dropins.irqbalance_default_ban(root)
 
 
 def _unbalanced(root: Path) -> CpuSet:

@@ -1,80 +1,17 @@
 """The real agent process against the real API server, with a stand-in for the daemon."""
 
-import json
 import signal
 import subprocess
 import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import grpc
 import pytest
 from click.testing import CliRunner
 
 from agent.main import command
 from isolcpuset.errors import InputError
 from isolcpuset.rpc import daemon_pb2 as pb
-from isolcpuset.rpc import daemon_pb2_grpc
-from tests.kube.sandbox import ALLOCATION, sandbox_in
-
-RIGHTS = [("list", "pods"), ("watch", "pods"), ("create", "events"), ("patch", "events")]
-
-
-class Daemon(daemon_pb2_grpc.AdminServicer):
-    def __init__(self, socket):
-        self.socket = socket
-        self.calls = []
-        self.server = None
-
-    def start(self):
-        self.calls = []
-        self.server = grpc.server(ThreadPoolExecutor(1))
-        daemon_pb2_grpc.add_AdminServicer_to_server(self, self.server)
-        self.server.add_insecure_port(f"unix:{self.socket}")
-        self.server.start()
-
-    def stop(self):
-        if self.server:
-            self.server.stop(None).wait()
-
-    def SetGrants(self, request, context):
-        self.calls.append({pod.name: pod for pod in request.pods})
-        refused = {pod.uid: "CPU 2 is taken" for pod in request.pods if pod.name == "refused"}
-        return pb.SetGrantsReply(refused=refused)
-
-
-@pytest.fixture
-def sandbox(control_plane, tmp_path):
-    with sandbox_in(control_plane, tmp_path) as sandbox:
-        yield sandbox
-
-
-@pytest.fixture
-def daemon():
-    with tempfile.TemporaryDirectory() as folder:  # tmp_path may be too long for a socket
-        daemon = Daemon(Path(folder) / "admin.sock")
-        yield daemon
-        daemon.stop()
-
-
-def start(sandbox, daemon, rights=RIGHTS):
-    options = ["--kubeconfig", sandbox.kubeconfig_with(rights), "--socket", daemon.socket]
-    return sandbox.start("agent.main", "--node", sandbox.name, *options)
-
-
-def allocation(*groups, **rest):
-    return json.dumps({"version": 1, "groups": groups, **rest})
-
-
-def add(sandbox, name, text=None, **spec):
-    annotations = {ALLOCATION: text or allocation({"name": "main", "cpus": "2"})}
-    return sandbox.add_pod(name, None, annotations, **{"nodeName": sandbox.name, **spec})
-
-
-def wait_for_grants(sandbox, daemon, *names):
-    sandbox.wait(lambda: daemon.calls and daemon.calls[-1].keys() == {*names}, f"grants {names}")
-    return daemon.calls[-1]
+from tests.agent.stand_in import add, allocation, start, wait_for_grants
+from tests.kube.sandbox import ALLOCATION
 
 
 @pytest.mark.apiserver
