@@ -121,7 +121,10 @@ class Cluster:
 
     def exec(self, name: str, script: str, *, check: bool = True) -> Result:
         """Run `sh` in a running pod's first container, as an exec probe would."""
-        container = self.pod(name)["status"]["containerStatuses"][0]["containerID"].split("//")[1]
+        return self.exec_in(self.pod(name)["status"]["containerStatuses"][0], script, check=check)
+
+    def exec_in(self, status: Json, script: str, *, check: bool = True) -> Result:
+        container = status["containerID"].split("//")[1]
         runc = "runc --root /run/containerd/runc/k8s.io --systemd-cgroup"
         return self.guest.run(f"{runc} exec {container} sh -c {shlex.quote(script)}", check=check)
 

@@ -1,5 +1,6 @@
 """The kubelet's CPU settings, from its command line and its configuration files."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from isolcpuset import reader
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 
+ROOT = Path("/")
 USUAL_CONFIG = "/var/lib/kubelet/config.yaml"
 _RESERVATIONS = {"--system-reserved": "systemReserved", "--kube-reserved": "kubeReserved"}
 
@@ -27,16 +29,23 @@ def find() -> Kubelet | None:
     """The running kubelet, or else the one that kubeadm has set up. None if there is neither."""
     for process in psutil.process_iter(["name", "cmdline"]):
         if process.info["name"] == "kubelet" and process.info["cmdline"]:
-            return settings(process.info["cmdline"], cwd=Path(f"/proc/{process.pid}/cwd"))
+            own = Path(f"/proc/{process.pid}")
+            # From a pod, its files are in reach only this way, which takes root.
+            root = own / "root" if os.access(own / "root", os.X_OK) else ROOT
+            return settings(process.info["cmdline"], cwd=own / "cwd", root=root)
     return settings(["--config", USUAL_CONFIG]) if Path(USUAL_CONFIG).exists() else None
 
 
-def settings(argv: Sequence[str], *, cwd: Path = Path()) -> Kubelet:
+def settings(argv: Sequence[str], *, cwd: Path = Path(), root: Path = ROOT) -> Kubelet:
     """Drop-ins outrank the main file, and flags outrank both."""
+
+    def located(name: str) -> Path:
+        return (root if name.startswith("/") else cwd) / name.lstrip("/")
+
     flags = _flags(argv)
-    files = [cwd / file] if (file := flags.get("--config")) else []
+    files = [located(file)] if (file := flags.get("--config")) else []
     if folder := flags.get("--config-dir"):
-        files += sorted(path for path in (cwd / folder).rglob("*.conf") if not path.is_dir())
+        files += sorted(path for path in located(folder).rglob("*.conf") if not path.is_dir())
     config: dict[str, Any] = {}
     for path in files:
         document = reader.parse_document(reader.read_text(path, limit=1 << 20))

@@ -1,5 +1,8 @@
 """The built image and the chart, under a real kubelet, scheduler and controller manager."""
 
+import json
+from collections import Counter
+
 import pytest
 
 from isolcpuset.topology.cpuset import CpuSet
@@ -48,14 +51,32 @@ def owner(cluster):
 
 def install(cluster):
     cluster.helm("install", RELEASE, CHART, "--create-namespace", f"--set={VALUES}")
-    cluster.wait_for_ready("binder")
+    binder = cluster.wait_for_ready("binder")
     assert cluster.own_pods("node") == []
     cluster.label(ENABLED, "true")
-    return cluster.wait_for_ready("node")
+    node_pod = cluster.wait_for_ready("node")
+    cluster.wait(lambda: is_labelled(cluster.node()["metadata"]["labels"]), "the labels")
+
+    def inside(pod, name, command):
+        (status,) = [c for c in pod["status"]["containerStatuses"] if c["name"] == name]
+        return cluster.exec_in(status, command, check=False).output
+
+    def findings(report):
+        return [(c["name"], c["result"]) for c in json.loads(report)["checks"]]
+
+    doctor = "isolcpuset doctor --json"
+    on_the_node = cluster.guest.run(doctor, check=False).stdout
+    assert findings(inside(node_pod, "daemon", doctor)) == findings(on_the_node)
+    (row,) = json.loads(inside(binder, "binder", "isolcpuset fleet --json"))["nodes"]
+    assert row["cores"]["free"] == 2
+    return node_pod
 
 
 def upgrade_under_load(cluster, node_pod, cpus, pid):
     guest, first = cluster.guest, owner(cluster)
+    # x86 moves an interrupt when it next fires, so one that has been silent may come once.
+    findings = json.loads(guest.run("isolcpuset audit --json").stdout)["findings"]
+    pending = Counter(str(f["id"]) for f in findings if f["verdict"] == "pending")
     asks = f"while :; do taskset -c {cpus} true 2>/dev/null; sleep 0.5; done"
     guest.run(f"systemd-run -q --unit=asks sh -c '{asks}'; {tracing.start(cpus)}")
     cluster.helm("upgrade", RELEASE, CHART, f"--set={VALUES},daemon.config.reconcileSeconds=3")
@@ -63,9 +84,9 @@ def upgrade_under_load(cluster, node_pod, cpus, pid):
     guest.run(f"{tracing.STOP}; systemctl is-active asks; systemctl stop asks")
 
     seen = tracing.seen(guest)
-    print("on the pod's CPUs during the upgrade:", seen)
+    print("on the pod's CPUs during the upgrade:", seen, "pending before:", list(pending))
     assert set(seen["user"]) == {f"python3[{pid}]"}
-    assert not seen["movable thread"] + seen["movable IRQ"]
+    assert not seen["movable thread"] + (seen["movable IRQ"] - pending)
     assert owner(cluster)[0] != first[0]
     assert allowed(cluster, pid) == cpus
     assert CpuSet.parse(cluster.status()["free"]) == guest.isolated - cpus
@@ -96,8 +117,8 @@ def hand_over_to_the_unit_and_back(cluster, cpus, pid):
 def leave(cluster):
     (pod,) = cluster.own_pods("node")
     assert [c["restartCount"] for c in pod["status"]["containerStatuses"]] == [0, 0, 0]
-    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=reset=true")
     cluster.label(ENABLED, "false")
+    cluster.helm("upgrade", RELEASE, CHART, "--reuse-values", "--set=reset=true")
     cluster.wait_for_ready("reset")
     cluster.helm("uninstall", RELEASE)
     cluster.wait(
