@@ -21,8 +21,12 @@ _TAG = "tag:yaml.org,2002:"
 _CHUNK = 1 << 20
 _CHARACTERS_A_VALUE = 100  # so that an alias of a long text counts as many values
 _SPACE = re.compile(r"\s*")
-# YAML 1.1 would read 010 as 8, 1:30 as 90, the mask 0xf as 15, and the label 1.10 as 1.1.
-_NOT_A_NUMBER = re.compile(r"[-+]?0[0-9_xb]|.*:|[0-9]+\.[0-9]+0$")
+# YAML 1.1 would read 010 as 8, 1:30 as 90, and the label 1.10 as 1.1.
+_NOT_A_NUMBER = re.compile(r"[-+]?0[0-9_]|.*:|[0-9]+\.[0-9]+0$")
+
+
+class _Bits(int):
+    """A number in hexadecimal or binary. A CPU list takes only plain ones: 0xf may be a mask."""
 
 
 def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
@@ -184,8 +188,10 @@ class _Loader(_Parser):  # type: ignore[misc,valid-type]
     def construct_number(self, node: yaml.ScalarNode) -> Any:
         if _NOT_A_NUMBER.match(text := self.construct_scalar(node)):
             return text
-        is_whole = node.tag == f"{_TAG}int"
-        return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
+        if node.tag != f"{_TAG}int":
+            return self.construct_yaml_float(node)
+        number = self.construct_yaml_int(node)
+        return _Bits(number) if text.startswith(("0x", "0b")) else number
 
 
 _Loader.add_constructor(f"{_TAG}int", _Loader.construct_number)

@@ -24,7 +24,7 @@ _RATE = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _BITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
-_NUMBER = re.compile(r"\s*\+?0{0,30}([0-9]{1,30}(\.[0-9]{1,30})?)\s*")
+_NUMBER = re.compile(r"\s*(?:\+|(-))?0{0,30}([0-9]{1,30}(?:\.[0-9]{1,30})?)\s*")
 _SEPARATORS = str.maketrans("", "", "-_ ")
 
 Rule = Callable[[Any], Any]
@@ -96,6 +96,8 @@ class Speller:
                 return _record(
                     {f.encode_name: self._compile(f.type, f.encode_name) for f in fields}
                 )
+            case inspect.UnionType(types=(inspect.StrType(), inspect.IntType(), *_)):
+                pass  # it takes a name or a number as it is
             case inspect.UnionType(types=types):
                 return self._compile(types[0], field)
             case inspect.VarTupleType(item_type=inner):
@@ -108,7 +110,9 @@ class Speller:
             case inspect.BoolType():
                 return _only(str, lambda word: word if flag(word) is None else flag(word))
             case inspect.IntType() | inspect.FloatType():
-                return _only(str, lambda word: m[1] if (m := _NUMBER.fullmatch(word)) else word)
+                return _only(str, _as_number)
+            case inspect.StrType():
+                return _as_text
         return lambda value: value
 
     def _apply(self, field: str, word: str | bool) -> Any:
@@ -117,6 +121,15 @@ class Speller:
             return self._rules[field](str(word))
         except InputError as error:
             raise error.within(field) from error
+
+
+def _as_number(word: str) -> str:
+    return "".join(match.groups("")) if (match := _NUMBER.fullmatch(word)) else word
+
+
+def _as_text(value: object) -> object:
+    """YAML reads the name of `model: 3090` as a number."""
+    return str(value) if type(value) is int and value.bit_length() <= 64 else value
 
 
 def _only(kind: Any, rule: Rule) -> Rule:

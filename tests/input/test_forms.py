@@ -162,6 +162,11 @@ RATES = ["15G", "15 Gbps", "15Gb/s", "15000M", "'15'", "15.0 gbit/s"]
         *[("daemon", "true", word) for word in ("yes", "True", "tRUE", "Y", "1")],
         *[("daemon", "2-3,10", cpus) for cpus in ("2 - 3, 10", "2 3 10", "[2-3, 10]", "10,3,2,")],
         ("request", "pcie", "PCIe"),
+        ("request", "cpus: 3", "cpus: 0x3"),
+        ("daemon", "hostGroup: 0", "hostGroup: 0x0"),
+        ("pods", "priority: 10", "priority: 0xa"),
+        ("pods", "memory: 1Gi", "memory: 0x40000000"),
+        ("pods", "- resources:", "- name: 1\n      resources:"),
         ("request", "spread-cores", "Spread_Cores"),
         ("request", "2Gi", "2 GiB"),
         ("request", "helpers:", "---\nhelpers:"),
@@ -200,6 +205,17 @@ def test_another_spelling(read, name, old, new):
     assert read(name, changed(name, old, new)) == read(name, CLEAN[name])
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "plain", "other"),
+    [
+        ("topology", "V100", "'3090'", "3090"),
+        ("pods", "priority: 10", "priority: -1", "priority: -01"),
+    ],
+)
+def test_numbers_where_yaml_and_the_field_disagree(read, name, old, plain, other):
+    assert read(name, changed(name, old, other)) == read(name, changed(name, old, plain))
+
+
 def test_the_kind_of_a_list_in_any_case(read):
     [_, radio, _] = yaml.safe_load_all(samples.PODS)
     listed = {"Kind": "PODLIST", "Items": [radio | {"kind": None}]}
@@ -217,7 +233,7 @@ def test_the_kind_of_a_list_in_any_case(read):
         ("daemon", "hostGroup", "isolated", "line 4: the key 'isolated' appears twice"),
         ("daemon", "hostGroup", "Isolated", "isolated is given twice"),
         ("daemon", "hostGroup", "---\nisolated", "2 documents, and the key 'isolated'"),
-        ("daemon", "2-3,10", "0xf", "'0xf' is not a CPU"),
+        ("daemon", "2-3,10", "0xf", "isolated: expected a CPU list"),
         ("daemon", "2-3,10", "2:3", "'2:3' is not a CPU"),
         ("daemon", "2-3,10", "2.3", "expected a CPU list"),
         ("daemon", "hostGroup: 0", "hostGroup: -1", "hostGroup: .* >= 0"),
