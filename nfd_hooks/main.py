@@ -16,7 +16,7 @@ from isolcpuset.host.hints import Hints, hint_options
 from isolcpuset.topology.labels import as_lines
 from nfd_hooks.hotplug import Uevents, wait_for_round
 from nfd_hooks.outlets import FeaturesFile, LastSeenFile, Outlet
-from nfd_hooks.rounds import Publisher, wait_for_daemon
+from nfd_hooks.rounds import Publisher, wait_for_daemon, with_daemon
 
 SHORTEST_LIFETIME = timedelta(hours=1)
 REFRESHES_PER_LIFETIME = 3
@@ -114,17 +114,17 @@ def command(
     if after_daemon:
         wait_for_daemon(root)
     if interval:
-        _keep_publishing(publisher, interval)
+        _keep_publishing(publisher, interval, root)
     labels = publisher.once()
     if printing:
         click.echo(as_lines(labels))
 
 
-def _keep_publishing(publisher: Publisher, interval: float) -> NoReturn:
-    uevents = Uevents()
+def _keep_publishing(publisher: Publisher, interval: float, root: Path) -> NoReturn:
+    changed = with_daemon(root, Uevents().wait)
     while True:
         publisher.round()
-        wait_for_round(uevents.wait, interval)
+        wait_for_round(changed, interval)
 
 
 def _cluster_outlets(

@@ -2,12 +2,12 @@
 
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from isolcpuset.errors import Error, InputError
-from isolcpuset.host import node_file
+from isolcpuset.host import node_file, sysfs
 from isolcpuset.host.discovery import discover
 from isolcpuset.host.hints import Hints
 from isolcpuset.host.offers import recall
@@ -16,6 +16,8 @@ from isolcpuset.topology.model import Topology
 from nfd_hooks.outlets import Outlet
 
 log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 1.0
 
 
 class Publisher:
@@ -71,7 +73,23 @@ def wait_for_daemon(root: Path) -> None:
     if node_file.read(root) is None:
         log.info("waiting for the daemon to write %s", root / node_file.PATH)
     while node_file.read(root) is None:
-        time.sleep(1)
+        time.sleep(_POLL_SECONDS)
+
+
+def with_daemon(root: Path, changed: Callable[[float], bool]) -> Callable[[float], bool]:
+    """`changed`, for which a new isolated set counts too, as after an upgrade of the daemon."""
+    known = sysfs.read(root / node_file.PATH)
+
+    def either(seconds: float) -> bool:
+        nonlocal known
+        deadline = time.monotonic() + seconds
+        while (left := deadline - time.monotonic()) > 0:
+            before, known = known, sysfs.read(root / node_file.PATH)
+            if known != before or changed(min(left, _POLL_SECONDS)):
+                return True
+        return False
+
+    return either
 
 
 @contextmanager

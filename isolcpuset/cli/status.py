@@ -49,7 +49,7 @@ def _print_metrics() -> None:
         click.echo(exposition(daemon_metrics(None, up=False)), nl=False)
         raise
     if not status.HasField("sweep"):
-        raise Error("a container is told only of its own grant", hint="run this on the host")
+        raise Error("a container is told only of its own grant", hint="run this beside the daemon")
     click.echo(exposition(daemon_metrics(status, up=True)), nl=False)
 
 

@@ -106,6 +106,18 @@ def identify(peer: Peer) -> Caller:
     return Caller(peer, process, anchor, owner.pod_uid, on_host)
 
 
+def sees_all(caller: Caller) -> bool:
+    """On the host, or root in the daemon's own container, where it could read the books anyway."""
+    if caller.on_host or caller.peer.uid:
+        return caller.on_host
+    try:
+        beside = tasks.namespace(caller.peer.pid, "mnt") == tasks.namespace(os.getpid(), "mnt")
+    except OSError:
+        return False
+    caller.peer.check_alive()
+    return beside and caller.anchor == anchor_of(os.getpid())
+
+
 def tenant(peer: Peer) -> str:
     """Whom a connection is counted against. A user can make many cgroups, but has one uid."""
     anchor = anchor_of(peer.pid) or ""

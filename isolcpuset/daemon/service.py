@@ -86,8 +86,8 @@ class Daemon:
         async with _refusals(context):
             peer, tenant = self._relay.peer(context.peer())
             caller = callers.identify(peer)
-            if not caller.on_host:
-                return self._view(caller)
+            if not callers.sees_all(caller):
+                return messages.seen_from_container(self._worker.status, caller.pod_uid)
             async with tenant.turn:
                 isolated = CpuSet.parse(self._worker.status.isolated)
                 reply = pb.StatusReply(
@@ -101,17 +101,15 @@ class Daemon:
     ) -> AsyncIterator[pb.StatusReply]:
         async with _refusals(context):
             caller = callers.identify(self._relay.peer(context.peer())[0])
+            sees_all = callers.sees_all(caller)
         sent = None
         while True:
-            changed = self._worker.changed
-            if (view := self._view(caller)) != sent:
+            changed, whole = self._worker.changed, self._worker.status
+            view = whole if sees_all else messages.seen_from_container(whole, caller.pod_uid)
+            if view != sent:
                 yield view
                 sent = view
             await changed.wait()
-
-    def _view(self, caller: Caller) -> pb.StatusReply:
-        whole = self._worker.status
-        return whole if caller.on_host else messages.seen_from_container(whole, caller.pod_uid)
 
     async def _as_caller(self, context: Context, job: Callable[[Node, Caller], T]) -> T:
         peer, tenant = self._relay.peer(context.peer())

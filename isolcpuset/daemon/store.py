@@ -103,7 +103,7 @@ class Store:
                 raise Error(
                     "another isolcpuset daemon owns this node",
                     hint="stop it first, with `systemctl stop isolcpuset` or, if it is a pod, "
-                    "by removing the Node's label isolcpuset.io/enabled",
+                    "by labelling the Node isolcpuset.io/enabled=false",
                 ) from None
             yield
 

@@ -15,6 +15,7 @@ from isolcpuset.topology import labels
 from isolcpuset.topology.model import Topology
 
 BROKEN_CONDITION = "IsolationBroken"  # the node's agent sets it
+ENABLED_LABEL = "isolcpuset.io/enabled"  # the chart runs a daemon where it is true
 
 # NHD's names, which its users' nodes already carry.
 GROUPS_LABEL = "NHD_GROUP"
@@ -64,6 +65,8 @@ def to_node(manifest: NodeManifest) -> Node:
     holding = {c.type for c in status.conditions if str(c.status) == "True"}
     if not problem and BROKEN_CONDITION in holding:
         problem = f"broken isolation (condition {BROKEN_CONDITION})"
+    if not problem and meta.labels.get(ENABLED_LABEL) == "false":
+        problem = f"the label {ENABLED_LABEL}=false"
     groups = meta.labels.get(GROUPS_LABEL)
     return Node(
         name=intern(meta.name),

@@ -85,6 +85,7 @@ def test_every_command_line_parses(publish):
 def test_values_reach_the_programs_as_text(tmp_path):
     hostile = 'a": {b}\n$(NODE_NAME) #'
     values = {
+        "image": {"tag": 20261225},
         "daemon": {"config": {"isolated": "4-7, 9", "hostGroup": 1234567, "liftQuota": True}},
         "binder": {"config": {"binder": {"schedulerNames": ["no"]}}},
         "hook": {"extraArgs": ["--exclude-nic", hostile]},
@@ -99,6 +100,7 @@ def test_values_reach_the_programs_as_text(tmp_path):
     assert list(load_config(file).binder.scheduler_names) == ["no"]
     pod = rendered["DaemonSet", "node"]["spec"]["template"]
     assert pod["metadata"]["annotations"]["note"] == hostile
+    assert pod["spec"]["containers"][0]["image"].endswith(":20261225")
     assert pod["spec"]["nodeSelector"] == {"isolcpuset.io/enabled": "true", "rack": "07"}
     assert pod["spec"]["containers"][2]["command"][-1] == hostile.replace("$", "$$")
 
@@ -159,3 +161,15 @@ def test_it_installs_bare_and_its_certificate_outlives_an_upgrade(bare_server, t
 
     files = [f"--filename={p}" for p in DEPLOY.glob("*.yaml") if p.name != "rbac-nfd.yaml"]
     plane.kubectl("apply", "--validate=strict", *files)
+    helm(
+        "install",
+        RELEASE,
+        CHART,
+        "--take-ownership",
+        "--force-conflicts",
+        "--set=daemon.config.isolated=4",
+    )
+    upgrade = "--reset-then-reuse-values", "--force-conflicts", "--set-string=image.tag=2"
+    helm("upgrade", RELEASE, CHART, *upgrade)
+    settings = plane.request("GET", f"{NAMESPACED}/configmaps/daemon")["data"]["config.yaml"]
+    assert str(daemon_config.parse(settings).isolated) == "4"

@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from isolcpuset.manifests.nodes import ENABLED_LABEL as ENABLED
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.labels import is_labelled
 from rig import tracing
@@ -13,7 +14,6 @@ from rig.cluster import pod_manifest
 from rig.container import IMAGE, TAG
 from tests.guest.picture import PICTURE
 
-ENABLED = "isolcpuset.io/enabled"
 VALUES = f"image.tag={TAG},binder.replicas=1,binder.config.binder.lease.seconds=120"
 # It wakes now and then, so a trace that missed it would have missed others too.
 TICKER = """
@@ -42,6 +42,11 @@ def allowed(cluster, pid):
     return CpuSet.parse(cluster.guest.run(f"taskset -pc {pid}").stdout.split()[-1])
 
 
+def inside(cluster, pod, name, command):
+    (status,) = [c for c in pod["status"]["containerStatuses"] if c["name"] == name]
+    return cluster.exec_in(status, command, check=False).output
+
+
 def owner(cluster):
     """The pid and cgroup of whoever holds the daemon's lock."""
     lock = "$(stat -c %i /run/isolcpuset-private/lock)"
@@ -57,17 +62,13 @@ def install(cluster):
     node_pod = cluster.wait_for_ready("node")
     cluster.wait(lambda: is_labelled(cluster.node()["metadata"]["labels"]), "the labels")
 
-    def inside(pod, name, command):
-        (status,) = [c for c in pod["status"]["containerStatuses"] if c["name"] == name]
-        return cluster.exec_in(status, command, check=False).output
-
     def findings(report):
         return [(c["name"], c["result"]) for c in json.loads(report)["checks"]]
 
     doctor = "isolcpuset doctor --json"
     on_the_node = cluster.guest.run(doctor, check=False).stdout
-    assert findings(inside(node_pod, "daemon", doctor)) == findings(on_the_node)
-    (row,) = json.loads(inside(binder, "binder", "isolcpuset fleet --json"))["nodes"]
+    assert findings(inside(cluster, node_pod, "daemon", doctor)) == findings(on_the_node)
+    (row,) = json.loads(inside(cluster, binder, "binder", "isolcpuset fleet --json"))["nodes"]
     assert row["cores"]["free"] == 2
     return node_pod
 
@@ -79,7 +80,8 @@ def upgrade_under_load(cluster, node_pod, cpus, pid):
     pending = Counter(str(f["id"]) for f in findings if f["verdict"] == "pending")
     asks = f"while :; do taskset -c {cpus} true 2>/dev/null; sleep 0.5; done"
     guest.run(f"systemd-run -q --unit=asks sh -c '{asks}'; {tracing.start(cpus)}")
-    cluster.helm("upgrade", RELEASE, CHART, f"--set={VALUES},daemon.config.reconcileSeconds=3")
+    change = "--reset-then-reuse-values", "--set=daemon.config.reconcileSeconds=3"
+    cluster.helm("upgrade", RELEASE, CHART, *change)
     cluster.wait_for_ready("node", other_than=node_pod)
     guest.run(f"{tracing.STOP}; systemctl is-active asks; systemctl stop asks")
 
@@ -96,7 +98,7 @@ def upgrade_under_load(cluster, node_pod, cpus, pid):
 def hand_over_to_the_unit_and_back(cluster, cpus, pid):
     guest = cluster.guest
     assert ENABLED in guest.run("isolcpuset install", check=False).stderr
-    cluster.label(ENABLED, None)
+    cluster.label(ENABLED, "false")
     cluster.wait(lambda: not cluster.own_pods("node"), "the node's pod to go")
     guest.run("isolcpuset install")
     cluster.label(ENABLED, "true")
@@ -136,6 +138,8 @@ def test_install_upgrade_and_uninstall(stock_cluster):
     assert "kubepods" in owner(cluster)[1]
     assert guest.run(PICTURE).stdout != before
     cpus, pid = start_holder(cluster, "first")
+    assert "default/first" in inside(cluster, node_pod, "daemon", "isolcpuset status")
+    assert "No grants" in inside(cluster, node_pod, "agent", "isolcpuset status")
     upgrade_under_load(cluster, node_pod, cpus, pid)
     hand_over_to_the_unit_and_back(cluster, cpus, pid)
     leave(cluster)

@@ -16,6 +16,7 @@ from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.labels import PREFIX, decode, encode
 from nfd_hooks.features import write_features
 from nfd_hooks.node import label_node
+from rig.process import wait_for
 from tests.nfd_hooks.running import HOOK, add_nic, hook, move_nic_into_a_pod, parse
 from tests.sysfs_tree import CPUS
 from tests.topology.machines import giant
@@ -164,3 +165,19 @@ def test_after_daemon_holds_the_labels_back_until_its_set_is_known(tree):
         assert "waiting for the daemon" in waiting.stderr.readline()
         write_atomically(tree.root / node_file.PATH, node_file.encode(CpuSet([1]), CpuSet()))
         assert decode(parse(waiting.communicate(timeout=120)[0])).isolated == CpuSet([1])
+
+
+def test_a_new_isolated_set_does_not_wait_for_the_interval(tree, tmp_path_factory):
+    file = tmp_path_factory.mktemp("features.d") / "isolcpuset"
+
+    def published():
+        return file.exists() and decode(parse(file.read_text())).isolated
+
+    options = "--root", tree.root, "--interval=86400", "--features-dir", file.parent
+    with subprocess.Popen([*HOOK, *options]) as hook:
+        try:
+            for cpus in (CpuSet([1]), CpuSet([0])):
+                write_atomically(tree.root / node_file.PATH, node_file.encode(cpus, CpuSet()))
+                wait_for(lambda cpus=cpus: published() == cpus, f"CPUs {cpus}", timeout=120)
+        finally:
+            hook.terminate()

@@ -33,7 +33,7 @@ daemon:
     requests: {cpu: 50m, memory: 96Mi}
 
 agent:
-  # Metrics and probes, on the node's network. 0.0.0.0 lets Prometheus in.
+  # Metrics and probes, on the node's network. 0.0.0.0 lets Prometheus in, and "" over IPv6 too.
   address: 127.0.0.1
   port: 9846
   resources:

@@ -3,8 +3,13 @@
 {app.kubernetes.io/name: isolcpuset, app.kubernetes.io/component: {{ . }}}
 {{- end }}
 
+{{/* Helm reads every number of a values file as a float, and would print 20261225 as 2.0261225e+07. */}}
+{{- define "isolcpuset.text" -}}
+{{- if kindIs "float64" . }}{{ toJson . }}{{ else }}{{ toString . }}{{ end }}
+{{- end }}
+
 {{- define "isolcpuset.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (toString (.Values.image.tag | default .Chart.AppVersion)) | quote }}
+image: {{ printf "%s:%s" .Values.image.repository (include "isolcpuset.text" (.Values.image.tag | default .Chart.AppVersion)) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -49,7 +54,7 @@ securityContext:
 {{/* Takes a map. Kubernetes would expand $(NAME) in a value, which $$ prevents. */}}
 {{- define "isolcpuset.env" -}}
 {{- range $name, $value := . }}
-- {name: {{ quote $name }}, value: {{ toString $value | replace "$" "$$" | quote }}}
+- {name: {{ quote $name }}, value: {{ include "isolcpuset.text" $value | replace "$" "$$" | quote }}}
 {{- end }}
 {{- end }}
 
