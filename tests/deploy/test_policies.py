@@ -14,7 +14,7 @@ from isolcpuset.topology.labels import PREFIX, is_labelled
 from rig import accounts
 from rig import control_plane as rig_plane
 from rig.process import wait_for
-from tests.agent.test_agent import Daemon, allocation
+from tests.agent.stand_in import Daemon, allocation
 from tests.kube.sandbox import ALLOCATION, REQUEST, pod_manifest, sandbox_in
 from tests.nfd_hooks.running import hook
 from tests.sysfs_tree import SysfsTree
