@@ -69,6 +69,8 @@ def parse_documents(text: str) -> list[Any]:
         _check_size(text)
         return [item for item in yaml.load_all(text, _Loader) if item is not None]
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml reads ahead, to a limit of its own
+            raise _too_deep() from error
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise InputError(f"{line}{error.problem}", hint="correct the YAML or JSON there") from error
     except (LookupError, AttributeError) as error:  # PyYAML's, for the likes of `!!bool maybe`

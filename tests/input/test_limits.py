@@ -87,7 +87,7 @@ def case(name, command, content, words, *, full=False):
         case("endless XML", NCCL, endless, "larger than 1 MiB", full=True),
         case("endless", PIGEON, endless, "larger than 1 MiB", full=True),
         case("endless", VOLCANO, endless, "larger than 1 MiB", full=True),
-        case("deep JSON", PODS, "[" * MIB, "deeper than 64", full=True),
+        case("deep JSON", PODS, "[" * MIB, "deeper than 64"),
         case("deep JSON", TOPOLOGY, '{"a":' * 65 + "1" + "}" * 65, "deeper than 64"),
         case("deep YAML", TOPOLOGY, "- " * MIB, "deeper than 64"),
         case("deep YAML", DAEMON, "a: " + "{a: " * 100_000, "deeper than 64", full=True),
