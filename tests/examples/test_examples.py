@@ -19,7 +19,8 @@ from tests.examples.manual import EXAMPLES
 
 JAIL = "0-1,4-5"
 GO_PACKAGES = (
-    *("golang-go", "golang-google-grpc-dev"),
+    # Left to choose, apt takes protobuf 1.3, which is older than the generated stubs.
+    *("golang-go", "golang-google-grpc-dev", "golang-github-golang-protobuf-1-5-dev"),
     *("protobuf-compiler", "protoc-gen-go", "protoc-gen-go-grpc"),
 )
 
