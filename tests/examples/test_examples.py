@@ -36,6 +36,9 @@ def on_the_rig(pod):
     container["image"] = stand_in["image"]
     container["volumeMounts"] += [m for m in stand_in["volumeMounts"] if m["name"] == "programs"]
     spec["volumes"] += [v for v in rig["volumes"] if v["name"] == "programs"]
+    # DPDK needs a /var/run, which Debian has and busybox lacks.
+    container["volumeMounts"].append({"name": "var-run", "mountPath": "/var/run"})
+    spec["volumes"].append({"name": "var-run", "emptyDir": {}})
     for key in ("automountServiceAccountToken", "hostNetwork", "dnsPolicy"):
         spec[key] = rig[key]
     return pod
