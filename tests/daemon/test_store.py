@@ -9,29 +9,31 @@ from isolcpuset.errors import Error
 from isolcpuset.topology.cpuset import CpuSet
 
 cpus = CpuSet.parse
+from tests.release import V1
+
 BOOT = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 GROUP = Group("rx", cpus("2"), cpus("3"), cpus("0"), ("0000:1b:00.2",), 1 << 30)
 RECORDS = {
-    "state-v1.json": State(
+    "state.json": State(
         isolated=cpus("2-3"),
         has_agent=True,
         grants={"1f": Grant("1f", "default/a", True, (GROUP,), "c0ffee", 10)},
         seats=(Seat("1f", "/kubepods/pod1f/c0ffee", cpus("2"), cpus("0"), "/jailed", 10),),
     ),
-    "undo-v1.json": Undo(
+    "undo.json": Undo(
         isolated=cpus("2-3"),
         files={"/proc/irq/9/smp_affinity": "f"},
         usual_affinity=cpus("0-1"),
         affinities={"2@0": cpus("0-3")},
     ),
 }
-STATE = RECORDS["state-v1.json"]
+STATE = RECORDS["state.json"]
 
 
 @pytest.mark.parametrize("sample", RECORDS)
 def test_version_1_opens_whole(tmp_path, sample):
     record = RECORDS[sample]
-    frozen = Path(__file__).with_name(sample).read_text()
+    frozen = (V1 / sample).read_text()
     (tmp_path / record.FILE).write_text(frozen.replace("BOOT", BOOT))
     assert Store(tmp_path).load(type(record)) == record
 

@@ -3,7 +3,6 @@ import hashlib
 import json
 import re
 import zlib
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,11 +15,12 @@ from isolcpuset.topology.deflate import deflate
 from isolcpuset.topology.document import from_document
 from isolcpuset.topology.labels import PREFIX, SEAL, decode, decode_shape, encode, shape_key
 from isolcpuset.topology.model import Cpu, Gpu, Topology
+from tests.release import V1
 from tests.topology.machines import giant, topologies
 
 LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 ONE_CPU = {"version": 1, "cpus": [{"id": 0, "core": 0}]}
-STORED = json.loads(Path(__file__).with_name("labels-v1.json").read_text())
+STORED = json.loads((V1 / "labels.json").read_text())
 
 
 def sealed(column, ids=b"{}"):
