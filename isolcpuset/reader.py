@@ -18,6 +18,9 @@ MAX_ALIASED_VALUES = 1_000_000
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAG = "tag:yaml.org,2002:"
+_PLAIN = "map", "seq", "str", "int", "float", "bool", "null", "timestamp", "merge", "value"
+_PLAIN_TAGS = {None, "!", *(_TAG + name for name in _PLAIN)}
+_LONGEST_NUMBER = 400  # in characters; Python refuses to print an integer of thousands of digits
 _CHUNK = 1 << 20
 _CHARACTERS_A_VALUE = 100  # so that an alias of a long text counts as many values
 _SPACE = re.compile(r"\s*")
@@ -57,8 +60,11 @@ def without_marks(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
-def parse_documents(text: str) -> list[Any]:
-    """Every document of a YAML or JSON text, leaving out empty ones."""
+def parse_documents(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> list[Any]:
+    """Every document of a YAML or JSON text, leaving out empty ones.
+
+    Its aliases may expand to `aliased` values in all.
+    """
     text = without_marks(text)
     if text.lstrip().startswith(("{", "[")):
         try:
@@ -66,7 +72,7 @@ def parse_documents(text: str) -> list[Any]:
         except (ValueError, RecursionError):
             pass  # YAML's flow style starts the same way, and its parser names the line
     try:
-        _check_size(text)
+        _check_events(text, aliased)
         return [item for item in yaml.load_all(text, _Loader) if item is not None]
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, to a limit of its own
@@ -79,9 +85,9 @@ def parse_documents(text: str) -> list[Any]:
         raise InputError(" ".join(str(error).split()), hint="write YAML or JSON") from error
 
 
-def parse_document(text: str) -> Any:
+def parse_document(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> Any:
     """The one document of a text, or None. Mappings that share no key may be split by `---`."""
-    documents = parse_documents(text)
+    documents = parse_documents(text, aliased=aliased)
     if len(documents) < 2:
         return documents[0] if documents else None
     found, hint = f"found {len(documents)} documents", "keep one, without `---`"
@@ -145,15 +151,21 @@ def _too_deep() -> InputError:
     return InputError(f"nested deeper than {MAX_DEPTH} levels", hint="flatten it")
 
 
-def _check_size(text: str) -> None:
-    """Refuse deep nesting and alias bombs from the event stream, before anything is built."""
+def _check_events(text: str, most_aliased: int) -> None:
+    """Refuse deep nesting, alias bombs and all but plain data, before anything is built."""
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
     values = aliased = 0
     for event in yaml.parse(text, _Parser):
+        if (tag := getattr(event, "tag", None)) not in _PLAIN_TAGS:
+            raise InputError(
+                f"line {event.start_mark.line + 1}: "
+                f"the tag {str(tag).replace(_TAG, '!!')[:40]!r} is not plain data",
+                hint="remove the tag, and write mappings, lists, text and numbers",
+            )
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
-            sizes[event.anchor] = MAX_ALIASED_VALUES + 1  # an alias inside its anchor never ends
+            sizes[event.anchor] = most_aliased + 1  # an alias inside its anchor never ends
             values += 1
             if len(open_nodes) > MAX_DEPTH:
                 raise _too_deep()
@@ -163,9 +175,9 @@ def _check_size(text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             values += sizes.get(event.anchor, 1)
             aliased += sizes.get(event.anchor, 1)
-            if aliased > MAX_ALIASED_VALUES:
+            if aliased > most_aliased:
                 raise InputError(
-                    f"aliases expand to over {MAX_ALIASED_VALUES} values", hint="use fewer aliases"
+                    f"aliases expand to over {most_aliased} values", hint="use fewer aliases"
                 )
         elif isinstance(event, yaml.ScalarEvent):
             sizes[event.anchor] = 1 + len(event.value) // _CHARACTERS_A_VALUE
@@ -188,7 +200,8 @@ class _Loader(_Parser):  # type: ignore[misc,valid-type]
         return super().construct_mapping(node, deep)
 
     def construct_number(self, node: yaml.ScalarNode) -> Any:
-        if _NOT_A_NUMBER.match(text := self.construct_scalar(node)):
+        text = self.construct_scalar(node)
+        if len(text) > _LONGEST_NUMBER or _NOT_A_NUMBER.match(text):
             return text
         if node.tag != f"{_TAG}int":
             return self.construct_yaml_float(node)

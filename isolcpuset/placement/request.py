@@ -15,6 +15,7 @@ from isolcpuset.topology.cpuset import MAX_CPUS
 
 REQUEST_ANNOTATION = "isolcpuset.io/request"
 MAX_BYTES = 64 << 10
+MAX_ALIASED_VALUES = 20_000  # the largest request, spelt out, has under 3,000
 MAX_GROUPS = 64
 MAX_GPUS = 1024
 MAX_MODEL_LENGTH = 128
@@ -96,7 +97,8 @@ def parse_request(text: str) -> Request:
     """Read the annotation. An InputError names the field at fault."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError("the request is too long", hint=f"the limit is {format_bytes(MAX_BYTES)}B")
-    fields = Field(parse_document(text)).record("groups", "helpers", "gpuModel", "cpuModel")
+    document = parse_document(text, aliased=MAX_ALIASED_VALUES)
+    fields = Field(document).record("groups", "helpers", "gpuModel", "cpuModel")
     groups: list[Group] = []
     for index, item in enumerate(fields["groups"].items(limit=MAX_GROUPS, hint=_EXAMPLE)):
         group = _group(item, default_name=f"group{index}")

@@ -7,10 +7,9 @@ from isolcpuset.daemon.grants import Grant, Group, Seat
 from isolcpuset.daemon.store import State, Store, Undo
 from isolcpuset.errors import Error
 from isolcpuset.topology.cpuset import CpuSet
-
-cpus = CpuSet.parse
 from tests.release import V1
 
+cpus = CpuSet.parse
 BOOT = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 GROUP = Group("rx", cpus("2"), cpus("3"), cpus("0"), ("0000:1b:00.2",), 1 << 30)
 RECORDS = {

@@ -136,3 +136,10 @@ kubeReserved: {cpu: "1"}
 """
 TEMPLATE = "cores={{ uplink.cpus }} {{uplink.cpu[1]}} \\{{ {{ uplink.nic[0].mac }}\n"
 SERVER = json.dumps(to_document(server(vfs=2)))
+
+# Requests whose value cannot be spelt for a message: too many digits, and too many gigabytes.
+HUGE_SET = f"groups: [{{cpus: !!set {{? 0x{'f' * 4000}}}}}]"
+PAIRS_OF_ALIASES = (
+    f"groups: !!pairs [{{k: [&a {'x' * 99}, &b [{'*a, ' * 100}], &c [{'*b, ' * 100}],"
+    f" [{'*c, ' * 95}]]}}]"
+)

@@ -125,7 +125,9 @@ def test_an_annotation_or_label_past_a_limit_costs_only_its_own_pod_or_node(run)
     requests = {
         "the limit is 64KiB": "#" * MIB,
         "deeper than 64": "- " * 30_000,
-        "over 1000000 values": ALIASES,
+        "over 20000 values": ALIASES,
+        "'!!set' is not plain data": samples.HUGE_SET,
+        "'!!pairs' is not plain data": samples.PAIRS_OF_ALIASES,
         "from 0 to 8192": "groups: [{cpus: 999999999}]",
         "the limit is 64": f"groups: [{'{cpus: 1}, ' * 65}]",
         "the limit is 256": f"groups: [{{nics: [{'{}, ' * 257}]}}]",
