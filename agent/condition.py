@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.manifests.nodes import BROKEN_CONDITION
+from isolcpuset.serving.backoff import Backoff
 
 log = logging.getLogger(__name__)
 

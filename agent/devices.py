@@ -2,8 +2,8 @@
 
 from msgspec import Struct
 
+from isolcpuset.api.allocation import Allocation
 from isolcpuset.kube.watch import Identity
-from isolcpuset.placement.allocation import Allocation
 
 
 class Device(Struct, frozen=True):

@@ -5,25 +5,18 @@ import re
 from msgspec import Struct, field
 
 from agent.devices import Holders, devices_of
+from isolcpuset.api.allocation import Allocation, GroupGrant, parse_allocation
+from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, JOIN, JOIN_CONTAINER, WAKE_LATENCY
 from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
 from isolcpuset.manifests.meta import Metadata
-from isolcpuset.manifests.pods import JOIN, JOIN_CONTAINER, SCHEDULER_NAME, is_ours
-from isolcpuset.placement.allocation import (
-    ALLOCATION_ANNOTATION,
-    Allocation,
-    GroupGrant,
-    parse_allocation,
-)
-from isolcpuset.placement.quantity import parse_quantity
+from isolcpuset.manifests.pods import SCHEDULER_NAME, is_ours
+from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.rpc import daemon_pb2 as pb
 
 # All grants travel in one message, which gRPC limits to 4 MiB: no pod may crowd out the others.
 MAX_GRANT_BYTES = 16 << 10
-
-
-WAKE_LATENCY = "isolcpuset.io/wake-latency-us"
 
 
 class _Container(Struct, frozen=True):

@@ -63,9 +63,9 @@ def command(
     import asyncio
 
     from agent import service
-    from isolcpuset.kube.tasks import run_until_signal
-    from isolcpuset.manifests.binder_settings import address
-    from isolcpuset.placement.fields import Field
+    from isolcpuset.parsing.fields import Field
+    from isolcpuset.serving.address import address
+    from isolcpuset.serving.tasks import run_until_signal
 
     where = address(Field(listen, "--listen"))
     log_to_stderr()

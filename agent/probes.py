@@ -11,10 +11,10 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from agent.condition import Condition
 from agent.monitor import Monitor
-from agent.relay import Relay
+from agent.sync import Relay
 from isolcpuset.errors import InputError
-from isolcpuset.manifests.binder_settings import Address
 from isolcpuset.rpc.metrics import daemon_metrics, exposition, gauges
+from isolcpuset.serving.address import Address
 
 log = logging.getLogger(__name__)
 

@@ -9,14 +9,14 @@ from agent.condition import Condition
 from agent.grants import Grants
 from agent.monitor import Monitor
 from agent.probes import Probes
-from agent.relay import Relay
+from agent.sync import Relay
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.events import Recorder
-from isolcpuset.kube.tasks import race
-from isolcpuset.manifests.binder_settings import Address
 from isolcpuset.rpc.admin import AdminClient
+from isolcpuset.serving.address import Address
+from isolcpuset.serving.tasks import race
 from nfd_hooks.node import label_node
 
 log = logging.getLogger(__name__)

@@ -19,10 +19,10 @@ import psutil
 
 from benchmarks.fleets import mixed_fleet, random_request
 from benchmarks.report import print_table
+from isolcpuset.api.annotations import REQUEST_ANNOTATION
 from isolcpuset.command import execute
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.watch import Changed, Identity, Watch
-from isolcpuset.placement.request import REQUEST_ANNOTATION
 from rig.control_plane import ControlPlane
 from rig.process import Child
 from rig.tools import tool

@@ -11,11 +11,11 @@ import msgspec
 
 from benchmarks.fleets import node_document
 from benchmarks.report import print_table
+from isolcpuset.api.request import Align, Group, Request
 from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.placement.node import Node
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.request import Align, Group, Request
-from isolcpuset.placement.settings import Ranking, Settings
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.trace import Arrival, replay
 
 LOAD = 0.9

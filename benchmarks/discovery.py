@@ -20,8 +20,9 @@ import click
 
 from benchmarks.report import print_table
 from isolcpuset.command import execute
+from isolcpuset.discovery import capture, pci
 from isolcpuset.errors import Error, InputError
-from isolcpuset.host import capture, pci, sysfs
+from isolcpuset.host import sysfs
 from isolcpuset.host.cpus import read_cpus
 from rig.process import wait_for
 
@@ -32,7 +33,7 @@ ROUNDS = 100
 # A new interpreter each time, so that no cache of ours is warm.
 DISCOVER = """
 import sys, time, pathlib
-from isolcpuset.host.discovery import discover
+from isolcpuset.discovery.machine import discover
 start = time.perf_counter()
 discover(pathlib.Path(sys.argv[1]))
 print(time.perf_counter() - start)

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from isolcpuset.placement.partitions import PARTITIONS_LABEL
+from isolcpuset.placement.hardware.partitions import PARTITIONS_LABEL
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Cpu, Gpu, Hugepages, Nic, NvLink, PciDevice, Topology

@@ -17,10 +17,10 @@ import psutil
 
 from benchmarks.fleets import eight_groups, mixed_fleet, random_request
 from benchmarks.report import print_table
+from isolcpuset.api.request import parse_request
 from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.placement.fleet import Fleet, Placement
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.request import parse_request
+from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.model.pod import Pod
 
 DECISIONS = 2000
 LOADS = (0.0, 0.5, 0.9)

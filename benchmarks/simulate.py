@@ -15,7 +15,7 @@ import yaml
 
 from benchmarks.fleets import mixed_fleet, random_request
 from benchmarks.report import print_table
-from isolcpuset.placement.request import REQUEST_ANNOTATION
+from isolcpuset.api.annotations import REQUEST_ANNOTATION
 
 USUAL = 500  # nodes, with twice as many pods
 REPEATS = 3

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from pathlib import Path
 
 from isolcpuset.errors import Error
-from isolcpuset.reader import read_text
+from isolcpuset.parsing.reader import read_text
 from isolcpuset.topology.labels import as_lines
 from nfd_hooks.atomic import replace_file
 

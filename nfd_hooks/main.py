@@ -11,8 +11,8 @@ from typing import NoReturn
 import click
 
 from isolcpuset.command import execute, log_to_stderr
+from isolcpuset.discovery.hints import Hints, hint_options
 from isolcpuset.errors import InputError
-from isolcpuset.host.hints import Hints, hint_options
 from isolcpuset.topology.labels import as_lines
 from nfd_hooks.hotplug import Uevents, wait_for_round
 from nfd_hooks.outlets import FeaturesFile, LastSeenFile, Outlet

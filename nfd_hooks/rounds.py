@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from isolcpuset.discovery.hints import Hints
+from isolcpuset.discovery.machine import discover
+from isolcpuset.discovery.offers import recall
 from isolcpuset.errors import Error, InputError
 from isolcpuset.host import node_file, sysfs
-from isolcpuset.host.discovery import discover
-from isolcpuset.host.hints import Hints
-from isolcpuset.host.offers import recall
 from isolcpuset.topology.labels import encode
 from isolcpuset.topology.model import Topology
 from nfd_hooks.outlets import Outlet

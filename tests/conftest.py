@@ -9,6 +9,7 @@ from rig.guest import BOOT_ATTEMPTS, KINDS, GuestCrashed
 from rig.pool import GuestPool
 from rig.process import interrupt_on_sigterm
 from rig.stock_cluster import StockCluster
+from tests.kube.sandbox import sandbox_in
 
 POOL = pytest.StashKey[GuestPool]()
 FAILURES = pytest.StashKey[list[BaseException]]()
@@ -37,6 +38,12 @@ def control_plane():
     """One etcd and kube-apiserver for the whole run. Tests remove what they create."""
     with ControlPlane() as plane:
         yield plane
+
+
+@pytest.fixture
+def sandbox(control_plane, tmp_path):
+    with sandbox_in(control_plane, tmp_path) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture

@@ -6,39 +6,26 @@ import click
 
 from isolcpuset.command import execute
 
-# Each is `command` in the module of the same name.
-COMMANDS = (
-    "audit",
-    "binder",
-    "daemon",
-    "doctor",
-    "explain",
-    "extender",
-    "fleet",
-    "install",
-    "jitter",
-    "labels",
-    "pick",
-    "reset",
-    "run",
-    "simulate",
-    "status",
-    "topology",
-    "uninstall",
-    "webhook",
-)
+# Each is `command` in the module of the same name, in one of these folders.
+_FOLDERS = {
+    "cluster": "binder explain extender fleet simulate webhook",
+    "hardware": "labels pick topology",
+    "node": "audit daemon doctor install jitter reset run status uninstall",
+}
+COMMANDS = {name: folder for folder, names in _FOLDERS.items() for name in names.split()}
 
 
 class LazyGroup(click.Group):
     """Imports only the command that runs, so `run` never pays for numpy or kubernetes."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return sorted(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"isolcpuset.cli.{cmd_name}").command
+        module = importlib.import_module(f"isolcpuset.cli.{COMMANDS[cmd_name]}.{cmd_name}")
+        command: click.Command = module.command
         return command
 
 

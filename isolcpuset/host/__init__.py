@@ -1,1 +1,1 @@
-"""This machine's sysfs, procfs and cgroups."""
+"""The kernel's and systemd's interfaces: sysfs, procfs, cgroups, interrupts and units."""

@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from isolcpuset import reader
 from isolcpuset.errors import InputError
+from isolcpuset.parsing import reader
 from isolcpuset.topology.cpuset import CpuSet
 
 ROOT = Path("/")

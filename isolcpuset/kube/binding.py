@@ -8,11 +8,11 @@ from http import HTTPStatus
 
 import msgspec
 
-from isolcpuset.kube.backoff import Backoff
+from isolcpuset.api.annotations import ALLOCATION_ANNOTATION
 from isolcpuset.kube.client import CALL_TIMEOUT, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Identity
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
+from isolcpuset.serving.backoff import Backoff
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal
 
-from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError, KubeError
-from isolcpuset.kube.pace import Allowance
-from isolcpuset.kube.tasks import race
 from isolcpuset.kube.watch import Identity
+from isolcpuset.serving.backoff import Backoff
+from isolcpuset.serving.ratelimit import Allowance
+from isolcpuset.serving.tasks import race
 
 log = logging.getLogger(__name__)
 

@@ -11,9 +11,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from isolcpuset.kube.backoff import Backoff
 from isolcpuset.kube.client import CONNECT_TIMEOUT, Client, Params, Status
 from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.serving.backoff import Backoff
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from msgspec import field
 
 from isolcpuset.manifests.meta import Manifest, Metadata
-from isolcpuset.placement.peers import Peers, Spread, Term
-from isolcpuset.placement.selectors import (
+from isolcpuset.placement.model.affinity import Peers, Spread, Term
+from isolcpuset.placement.model.selectors import (
     LabelSelector,
     NodeSelectorTerm,
     PreferredTerm,

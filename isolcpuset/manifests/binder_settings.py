@@ -1,26 +1,17 @@
 """The `binder` section of the configuration: how the process runs, not where pods go."""
 
 import re
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.placement.fields import Field
+from isolcpuset.parsing.fields import Field
+from isolcpuset.serving.address import Address, address
 
 LOG_FORMATS = ("text", "json")
 LOG_LEVELS = ("info", "debug", "warning", "error")
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _DOMAIN = rf"{_LABEL}(\.{_LABEL})*"
-_ADDRESS = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([-\w.]*)):([0-9]{1,5})", re.ASCII)
-
-
-class Address(NamedTuple):
-    host: str  # empty for every interface
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 class BinderSettings(Struct, frozen=True, kw_only=True):
@@ -57,15 +48,6 @@ def binder_settings(section: Field) -> BinderSettings:
         lease_namespace=_name(lease["namespace"], _LABEL, 63),
         lease_seconds=int(seconds),
     )
-
-
-def address(field: Field) -> Address | None:
-    if (text := field.text()) is None:
-        return None
-    match = _ADDRESS.fullmatch(text)
-    if not match or int(match[3]) > 65535:
-        raise field.expected("HOST:PORT", hint="write 127.0.0.1:9090, [::1]:9090, or :9090 for all")
-    return Address(match[1] or match[2], int(match[3]))
 
 
 def _name(field: Field, pattern: str, limit: int) -> str | None:

@@ -1,7 +1,7 @@
 """The fields of a PodDisruptionBudget that matter to preemption."""
 
 from isolcpuset.manifests.meta import Manifest
-from isolcpuset.placement.selectors import LabelSelector
+from isolcpuset.placement.model.selectors import LabelSelector
 
 
 class BudgetMetadata(Manifest, frozen=True):

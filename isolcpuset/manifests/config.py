@@ -5,16 +5,16 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from isolcpuset.api.request import MAX_GPUS
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.binder_settings import BinderSettings, binder_settings
 from isolcpuset.manifests.networks import Networks, read_networks
-from isolcpuset.placement.fields import Field
-from isolcpuset.placement.objectives import RESOURCES
-from isolcpuset.placement.partitions import BUILT_IN, Table
-from isolcpuset.placement.request import MAX_GPUS
-from isolcpuset.placement.selectors import LabelSelector, Requirement
-from isolcpuset.placement.settings import DEFAULTS, Ranking, Reservation, Settings
-from isolcpuset.reader import parse_document, read_text
+from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing.reader import parse_document, read_text
+from isolcpuset.placement.hardware.partitions import BUILT_IN, Table
+from isolcpuset.placement.model.selectors import LabelSelector, Requirement
+from isolcpuset.placement.model.settings import DEFAULTS, Ranking, Reservation, Settings
+from isolcpuset.placement.plugins.objectives import RESOURCES
 
 MAX_BYTES = 1 << 20
 MAX_ENTRIES = 1024

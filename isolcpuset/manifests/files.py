@@ -15,9 +15,9 @@ from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, Storage, VolumeManifest
 from isolcpuset.manifests.workloads import Owned, PriorityClass, Ref, Workload
-from isolcpuset.placement.fleet import Fleet
-from isolcpuset.reader import parse_documents, read_text
-from isolcpuset.spelling import Speller, flag, one_of, spelled
+from isolcpuset.parsing.reader import parse_documents, read_text
+from isolcpuset.parsing.spelling import Speller, flag, one_of, spelled
+from isolcpuset.placement.cache.cache import Fleet
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=msgspec.Struct)

@@ -5,6 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
+from isolcpuset.api.allocation import Allocation, GpuGrant
+from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, GPUS_ANNOTATION
+from isolcpuset.api.request import Request
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.networks import (
@@ -13,11 +16,8 @@ from isolcpuset.manifests.networks import (
     own_entries,
     selection,
 )
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, GpuGrant
-from isolcpuset.placement.node import Node
-from isolcpuset.placement.request import Request
+from isolcpuset.placement.model.node import Node
 
-GPUS_ANNOTATION = "isolcpuset.io/gpus"
 ACS_ANNOTATION = "alibabacloud.com/device-allocation"
 NO_GPUS = "void"  # `none` would still mount the driver
 

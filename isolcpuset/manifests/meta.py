@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct, field
 
 from isolcpuset.errors import InputError
-from isolcpuset.placement.quantity import parse_quantity
+from isolcpuset.parsing.quantity import parse_quantity
 
 Quantities = dict[str, str | int | float]  # the API sends strings; people write numbers too
 

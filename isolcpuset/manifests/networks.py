@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from isolcpuset.api.allocation import NicGrant
 from isolcpuset.errors import InputError
-from isolcpuset.placement.allocation import NicGrant
-from isolcpuset.placement.fields import Field
+from isolcpuset.parsing.fields import Field
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 MAX_NAME = 253

@@ -7,10 +7,10 @@ from msgspec import field
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
-from isolcpuset.placement.node import DEFAULT_GROUPS, Node
-from isolcpuset.placement.partitions import PARTITIONS_LABEL
-from isolcpuset.placement.selectors import Taint
-from isolcpuset.placement.shape import Shape, shape_of
+from isolcpuset.placement.hardware.partitions import PARTITIONS_LABEL
+from isolcpuset.placement.hardware.shape import Shape, shape_of
+from isolcpuset.placement.model.node import DEFAULT_GROUPS, Node
+from isolcpuset.placement.model.selectors import Taint
 from isolcpuset.topology import labels
 from isolcpuset.topology.model import Topology
 

@@ -9,24 +9,25 @@ from typing import Any
 from msgspec import field
 from msgspec.structs import replace
 
+from isolcpuset.api.allocation import Allocation, parse_allocation
+from isolcpuset.api.annotations import (
+    ALLOCATION_ANNOTATION,
+    GRANTED_TO_ANNOTATION,
+    REQUEST_ANNOTATION,
+)
+from isolcpuset.api.request import Request, parse_request
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.affinity import Affinity, SpreadConstraint, faults
 from isolcpuset.manifests.meta import Manifest, Metadata, Quantities, amounts
 from isolcpuset.manifests.resizes import ContainerStatus
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION, Allocation, parse_allocation
-from isolcpuset.placement.node import DEFAULT_GROUPS
-from isolcpuset.placement.peers import ANY_ADDRESS, HostPort
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.request import REQUEST_ANNOTATION, Request, parse_request
-from isolcpuset.placement.selectors import Toleration
+from isolcpuset.placement.model.affinity import ANY_ADDRESS, HostPort
+from isolcpuset.placement.model.node import DEFAULT_GROUPS
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.selectors import Toleration
 
 SCHEDULER_NAME = "isolcpuset"
-# On a pod with another schedulerName: its own UID, by which the binder owns up to the allocation.
-GRANTED_TO_ANNOTATION = "isolcpuset.io/granted-to"
 # Other schedulers' pods fill nodes too. A pod that finishes leaves such a watch as a deletion.
 UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
-JOIN = "isolcpuset.io/join"
-JOIN_CONTAINER = "isolcpuset.io/join-container"
 _NHD_CONFIG = "sigproc.viasat.io/nhd_config"
 GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
 _NO_AFFINITY, _NO_REQUEST, _NO_RESOURCES = Affinity(), Request(), {"pods": 1}

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from isolcpuset.manifests.affinity import NodeSelector
 from isolcpuset.manifests.meta import Manifest, Metadata
-from isolcpuset.placement.pod import Pod, VolumeAffinity
-from isolcpuset.placement.selectors import NodeSelectorTerm, Requirement
+from isolcpuset.placement.model.pod import Pod, VolumeAffinity
+from isolcpuset.placement.model.selectors import NodeSelectorTerm, Requirement
 
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _ZONE, _REGION = "topology.kubernetes.io/zone", "topology.kubernetes.io/region"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.meta import Manifest, Metadata
 from isolcpuset.manifests.pods import ClaimSource, PodManifest, Volume
-from isolcpuset.placement.selectors import LabelSelector
+from isolcpuset.placement.model.selectors import LabelSelector
 
 KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
 MAX_REPLICAS = 150_000  # created in all; the most pods that Kubernetes supports in a cluster

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import groupby
 
-from isolcpuset.placement.allocation import NicGrant
-from isolcpuset.placement.fleet import Fleet
-from isolcpuset.placement.node import Node
-from isolcpuset.placement.places import Place
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.quantity import format_bytes
-from isolcpuset.placement.shape import Port, Shape
+from isolcpuset.api.allocation import NicGrant
+from isolcpuset.parsing.quantity import format_bytes
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.hardware.locality import Place
+from isolcpuset.placement.hardware.shape import Port, Shape
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
 from isolcpuset.topology.cpuset import CpuSet
 
 _RUN = 16  # cores in one element, so that a long run still wraps

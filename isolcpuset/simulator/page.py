@@ -6,8 +6,8 @@ from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from isolcpuset.placement.fleet import Fleet
-from isolcpuset.placement.node import Node
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.model.node import Node
 from isolcpuset.simulator.drawing import Box, Holder, draw
 from isolcpuset.simulator.simulation import Simulation
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.placement.eviction import Eviction, cheapest_eviction
-from isolcpuset.placement.fleet import Fleet, Placement, Refusal
-from isolcpuset.placement.peers import Spread, Term
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.settings import Settings
+from isolcpuset.placement.cache.cache import Fleet, Placement, Refusal
+from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
+from isolcpuset.placement.model.affinity import Spread, Term
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from isolcpuset.api.request import Group, Helpers, Request
 from isolcpuset.manifests.files import Surrounding, furnish
-from isolcpuset.placement.fleet import Fleet, Placement
-from isolcpuset.placement.node import Node
-from isolcpuset.placement.pod import Pod
-from isolcpuset.placement.request import Group, Helpers, Request
-from isolcpuset.placement.settings import Ranking, Settings
+from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.settings import Ranking, Settings
 
 
 class Arrival(Struct, frozen=True):

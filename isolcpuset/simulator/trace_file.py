@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.pods import PodManifest, PodStatus, to_pod
 from isolcpuset.manifests.volumes import Storage
-from isolcpuset.placement.fields import Field
-from isolcpuset.placement.pod import Pod
-from isolcpuset.reader import parse_document, read_text
+from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing.reader import parse_document, read_text
+from isolcpuset.placement.model.pod import Pod
 from isolcpuset.simulator.trace import Arrival
 
 VERSION = 1

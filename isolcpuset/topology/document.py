@@ -10,9 +10,9 @@ from typing import Any
 
 import msgspec
 
-from isolcpuset import spelling
 from isolcpuset.errors import InputError
-from isolcpuset.reader import parse_document, read_text
+from isolcpuset.parsing import spelling
+from isolcpuset.parsing.reader import parse_document, read_text
 from isolcpuset.topology.address import ADDRESS
 from isolcpuset.topology.cpuset import decode_hook, encode_hook
 from isolcpuset.topology.model import Topology

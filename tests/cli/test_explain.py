@@ -4,15 +4,15 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from isolcpuset.cli.explain import command
+from isolcpuset.api.annotations import REQUEST_ANNOTATION
+from isolcpuset.cli.cluster.explain import command
 from isolcpuset.errors import InputError
 from isolcpuset.kube import watch
 from isolcpuset.manifests.networks import NETWORKS_ANNOTATION
-from isolcpuset.placement.request import REQUEST_ANNOTATION
 from isolcpuset.topology.model import NvLink
 from tests.kube.sandbox import ALLOCATION, sandbox_in
-from tests.manifests.nhd_example import TRIAD
 from tests.placement.machines import gpu, machine, node_document, pod_document
+from tests.translators.nhd_example import TRIAD
 
 SERVER = replace(
     machine((4, 4), gpus=[gpu(0, 0), gpu(0, 0), gpu(1, 0)]), nvlinks=(NvLink((0, 1), 2),)

@@ -3,7 +3,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from isolcpuset.cli.fleet import command
+from isolcpuset.cli.cluster.fleet import command
 from tests.kube.sandbox import sandbox_in
 from tests.placement.machines import gpu, machine, nic, node_document, pod_document
 

@@ -7,7 +7,7 @@ import yaml
 
 from agent.main import command as agent_command
 from isolcpuset.cli.main import cli
-from isolcpuset.daemon import config as daemon_config
+from isolcpuset.daemon.state import config as daemon_config
 from isolcpuset.errors import Error
 from isolcpuset.manifests.config import load_config
 from nfd_hooks.main import command as hook_command
@@ -18,7 +18,7 @@ from rig.control_plane import ApiError, ControlPlane
 from rig.image import setup_cfg
 from rig.process import wait_for
 from tests.kube.sandbox import pod_manifest
-from tests.scheduler.webhook.running import CONFIGURATIONS, webhook
+from tests.webhook.running import CONFIGURATIONS, webhook
 
 EVERYTHING = "--set=webhook.enabled=true,extender.enabled=true,reset=true"
 NAMESPACED = f"/api/v1/namespaces/{NAMESPACE}"

@@ -7,9 +7,9 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
+from isolcpuset.binder.metrics import Metrics
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.rpc.metrics import daemon_metrics, exposition
-from isolcpuset.scheduler.metrics import Metrics
 from rig import tools
 from rig.accounts import DEPLOY
 from rig.process import run

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from isolcpuset.api.annotations import GPUS_ANNOTATION
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
-from isolcpuset.manifests.handover import ACS_ANNOTATION, GPUS_ANNOTATION
+from isolcpuset.manifests.handover import ACS_ANNOTATION
 from isolcpuset.topology.labels import PREFIX, is_labelled
 from rig import accounts
 from rig import control_plane as rig_plane

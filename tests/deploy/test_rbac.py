@@ -1,11 +1,10 @@
 import yaml
 
+from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, GPUS_ANNOTATION, GRANTED_TO_ANNOTATION
+from isolcpuset.binder.rights import RIGHTS, lease_rights
 from isolcpuset.kube.rights import Right
-from isolcpuset.manifests.handover import ACS_ANNOTATION, GPUS_ANNOTATION
-from isolcpuset.manifests.pods import GRANTED_TO_ANNOTATION
-from isolcpuset.manifests.translators import base, nhd
-from isolcpuset.placement.allocation import ALLOCATION_ANNOTATION
-from isolcpuset.scheduler.rights import RIGHTS, lease_rights
+from isolcpuset.manifests.handover import ACS_ANNOTATION
+from isolcpuset.translators import base, nhd
 from rig.accounts import DEPLOY
 
 

@@ -13,7 +13,9 @@ import time
 import traceback
 from pathlib import Path
 
-from isolcpuset.daemon import config, layout, server
+from isolcpuset.daemon.server import server
+from isolcpuset.daemon.state import config
+from isolcpuset.daemon.state import pools as layout
 from isolcpuset.host import cgroups
 from isolcpuset.rpc.client import Client, DaemonError
 

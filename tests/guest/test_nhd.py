@@ -9,7 +9,7 @@ from isolcpuset.topology.cpuset import CpuSet
 from rig.cluster import pod_manifest
 from rig.guest import NODE
 from rig.workloads import allowed_cpus, joiner
-from tests.manifests.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, V, cores_of, server
+from tests.translators.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, V, cores_of, server
 
 CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 # As much as the guest's two isolated cores can hold.

@@ -4,7 +4,7 @@ import json
 
 from isolcpuset.topology.cpuset import CpuSet
 from rig.workloads import allowed_cpus, joiner
-from tests.scheduler.webhook.running import registered, webhook
+from tests.webhook.running import registered, webhook
 
 JAILED = CpuSet.parse("0-1,4-5")
 REQUEST = {"groups": [{"name": "main", "cpus": 1, "hugepages": {"2Mi": "4Mi"}}]}

@@ -15,7 +15,7 @@ from collections import Counter
 from pathlib import Path
 
 from isolcpuset.errors import Error
-from isolcpuset.reader import parse_documents
+from isolcpuset.parsing.reader import parse_documents
 from tests.input.parsers import parsers
 
 SLOW = 3

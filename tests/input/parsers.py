@@ -6,37 +6,39 @@ import json
 import tarfile
 import zlib
 
-from isolcpuset import reader
-from isolcpuset.daemon import config as daemon_config
-from isolcpuset.host import capture, kubelet, node_file
+from isolcpuset.api.allocation import parse_allocation
+from isolcpuset.api.annotations import REQUEST_ANNOTATION
+from isolcpuset.api.request import parse_request
+from isolcpuset.daemon.state import config as daemon_config
+from isolcpuset.discovery import capture
+from isolcpuset.discovery.gpu.nccl_tree import apply_nccl
+from isolcpuset.discovery.gpu.smi_matrix import apply_matrix
+from isolcpuset.discovery.hints import Hints
+from isolcpuset.discovery.machine import discover
+from isolcpuset.extender import protocol
+from isolcpuset.extender.amounts import requests_of
+from isolcpuset.extender.settings import load_settings
+from isolcpuset.host import kubelet, node_file
 from isolcpuset.host.cpus import parse_isolcpus
-from isolcpuset.host.discovery import discover
-from isolcpuset.host.hints import Hints
-from isolcpuset.host.nccl_tree import apply_nccl
-from isolcpuset.host.smi_matrix import apply_matrix
-from isolcpuset.manifests import applications
-from isolcpuset.manifests.binder_settings import address
 from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.files import parse_objects
 from isolcpuset.manifests.networks import own_entries
-from isolcpuset.placement.allocation import parse_allocation
-from isolcpuset.placement.fields import Field
-from isolcpuset.placement.fleet import Placement
-from isolcpuset.placement.quantity import parse_quantity
-from isolcpuset.placement.request import REQUEST_ANNOTATION, parse_request
-from isolcpuset.scheduler.extender import protocol
-from isolcpuset.scheduler.extender.amounts import requests_of
-from isolcpuset.scheduler.extender.settings import load_settings
-from isolcpuset.scheduler.webhook.config import parse_groups
-from isolcpuset.scheduler.webhook.review import answer
+from isolcpuset.parsing import reader
+from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing.quantity import parse_quantity
+from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.serving.address import address
 from isolcpuset.simulator.simulation import simulate
 from isolcpuset.simulator.trace_file import read_trace
 from isolcpuset.topology import document, labels
 from isolcpuset.topology.cpuset import CpuSet
-from tests.host.test_gpu_files import GPUS, MATRIX, XML, machine
+from isolcpuset.translators import applications
+from isolcpuset.webhook.config import parse_groups
+from isolcpuset.webhook.review import answer
+from tests.discovery.gpu.test_gpu_files import GPUS, MATRIX, XML, machine
 from tests.input import samples
-from tests.manifests.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, server
 from tests.placement.machines import fleet_of, node, node_document, pod, pod_document
+from tests.translators.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, server
 
 TEMPLATE = {applications.TYPE_ANNOTATION: "template", REQUEST_ANNOTATION: samples.REQUEST}
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from isolcpuset.topology.document import to_document
-from tests.manifests.nhd_example import DATA_PLANE, server
 from tests.placement.machines import node_document
+from tests.translators.nhd_example import DATA_PLANE, server
 
 REQUEST = """\
 groups:
@@ -128,7 +128,7 @@ liftQuota: true
 reconcileSeconds: 1
 """
 PIGEON = "policyObjective = LOAD_BALANCE\npolicyResourceIndex = 1\n"
-VOLCANO = (Path(__file__).parents[1] / "scheduler/webhook/volcano-admission.conf").read_text()
+VOLCANO = (Path(__file__).parents[1] / "webhook/volcano-admission.conf").read_text()
 KUBELET = """\
 cpuManagerPolicy: static
 systemReserved: {cpu: 1500m}

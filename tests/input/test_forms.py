@@ -9,17 +9,17 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from isolcpuset.cli import daemon
 from isolcpuset.cli.main import cli
+from isolcpuset.cli.node import daemon
 from isolcpuset.errors import InputError
+from isolcpuset.extender.settings import load_settings
 from isolcpuset.manifests.config import load_config
-from isolcpuset.scheduler.extender.settings import load_settings
-from isolcpuset.scheduler.webhook.config import load_groups
-from tests.host.test_gpu_files import MATRIX, XML, machine
+from isolcpuset.webhook.config import load_groups
+from tests.discovery.gpu.test_gpu_files import MATRIX, XML, machine
 from tests.input import samples
 from tests.input.parsers import parsers
-from tests.manifests.nhd_example import EXAMPLE
 from tests.placement.machines import pod_document
+from tests.translators.nhd_example import EXAMPLE
 
 CLEAN = {
     "request": samples.REQUEST,

@@ -7,7 +7,7 @@ import tarfile
 import pytest
 
 from isolcpuset.topology import document, labels
-from tests.host.test_gpu_files import XML, machine
+from tests.discovery.gpu.test_gpu_files import XML, machine
 from tests.input import samples
 from tests.input.capped import capped
 from tests.input.parsers import resealed

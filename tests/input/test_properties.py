@@ -13,27 +13,27 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from isolcpuset import spelling
-from isolcpuset.daemon import config as daemon_config
-from isolcpuset.host import nccl_file
+from isolcpuset.api import allocation
+from isolcpuset.api.request import parse_request
+from isolcpuset.daemon.state import config as daemon_config
+from isolcpuset.discovery.gpu import nccl_file
+from isolcpuset.discovery.gpu.smi_matrix import apply_matrix
+from isolcpuset.discovery.hints import Hints
+from isolcpuset.discovery.machine import discover
+from isolcpuset.extender.settings import load_settings
 from isolcpuset.host.cpus import parse_isolcpus
-from isolcpuset.host.discovery import discover
-from isolcpuset.host.hints import Hints
-from isolcpuset.host.smi_matrix import apply_matrix
-from isolcpuset.manifests.binder_settings import Address, address
 from isolcpuset.manifests.files import parse_objects
 from isolcpuset.manifests.networks import own_entries
-from isolcpuset.manifests.translators import libconfig
-from isolcpuset.placement import allocation
-from isolcpuset.placement.fields import Field
-from isolcpuset.placement.objectives import NAMES, RESOURCES
-from isolcpuset.placement.quantity import format_bytes, parse_quantity
-from isolcpuset.placement.request import parse_request
-from isolcpuset.scheduler.extender.settings import load_settings
-from isolcpuset.scheduler.webhook.config import parse_groups
+from isolcpuset.parsing import spelling
+from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing.quantity import format_bytes, parse_quantity
+from isolcpuset.placement.plugins.objectives import NAMES, RESOURCES
+from isolcpuset.serving.address import Address, address
 from isolcpuset.simulator.trace_file import read_trace
 from isolcpuset.topology.cpuset import CpuSet
-from tests.host.test_gpu_files import GPUS, machine
+from isolcpuset.translators import libconfig
+from isolcpuset.webhook.config import parse_groups
+from tests.discovery.gpu.test_gpu_files import GPUS, machine
 from tests.input import samples
 from tests.input.parsers import parsers
 

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from msgspec.structs import replace
 
+from isolcpuset.binder.rights import RIGHTS, lease_rights
 from isolcpuset.kube.rights import Right
-from isolcpuset.scheduler.rights import RIGHTS, lease_rights
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Cpu, Gpu, Nic, PciDevice, Topology

@@ -2,7 +2,7 @@ import pytest
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
-from isolcpuset.placement.settings import Ranking, Settings
+from isolcpuset.placement.model.settings import Ranking, Settings
 
 GOOD = """
 ranking: LOAD_BALANCE

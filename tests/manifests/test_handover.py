@@ -3,13 +3,13 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from isolcpuset.api.allocation import parse_allocation
+from isolcpuset.api.request import parse_request
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.handover import annotations_for, objection, rival_plugin
-from isolcpuset.placement.allocation import parse_allocation
-from isolcpuset.placement.node import Node
-from isolcpuset.placement.request import parse_request
-from isolcpuset.placement.shape import shape_of
+from isolcpuset.placement.hardware.shape import shape_of
+from isolcpuset.placement.model.node import Node
 from tests.kube.sandbox import MACHINE
 
 GPUS = "isolcpuset.io/gpus"

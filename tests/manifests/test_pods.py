@@ -1,8 +1,8 @@
 import msgspec
 import pytest
 
+from isolcpuset.extender.amounts import requests_of
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.scheduler.extender.amounts import requests_of
 from tests.placement.machines import fleet_of, node, pod
 
 TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}

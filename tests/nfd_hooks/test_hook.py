@@ -8,7 +8,7 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from isolcpuset.daemon.store import write_atomically
+from isolcpuset.daemon.state.checkpoint import write_atomically
 from isolcpuset.errors import Error
 from isolcpuset.host import node_file
 from isolcpuset.kube.client import Client

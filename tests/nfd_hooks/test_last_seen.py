@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
+from isolcpuset.discovery.hints import NO_HINTS
+from isolcpuset.discovery.machine import discover
 from isolcpuset.errors import Error
-from isolcpuset.host.discovery import discover
-from isolcpuset.host.hints import NO_HINTS
 from isolcpuset.topology.document import load
 from isolcpuset.topology.labels import SEAL, decode, encode
 from nfd_hooks.rounds import Publisher

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.placement.fleet import Fleet, Placement
+from isolcpuset.placement.cache.cache import Fleet, Placement
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import (

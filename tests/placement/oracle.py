@@ -7,7 +7,7 @@ costs must stay within the limits.
 from collections import Counter
 from itertools import combinations, combinations_with_replacement, product
 
-from isolcpuset.placement.request import Align, Group
+from isolcpuset.api.request import Align, Group
 
 SIZES = {"1Gi": 1 << 30, "2Mi": 2 << 20}
 UNITS = {"Gi": 1 << 30, "Mi": 1 << 20}

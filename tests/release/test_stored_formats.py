@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from isolcpuset.host import node_file, nvml
-from isolcpuset.placement.allocation import parse_allocation
+from isolcpuset.api.allocation import parse_allocation
+from isolcpuset.discovery.gpu import nvml
+from isolcpuset.host import node_file
 from isolcpuset.topology import labels
 from isolcpuset.topology.document import from_document, to_document
 from tests.release import V1

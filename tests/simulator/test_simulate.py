@@ -5,7 +5,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from isolcpuset.cli.simulate import command
+from isolcpuset.cli.cluster.simulate import command
 from isolcpuset.errors import InputError
 from isolcpuset.simulator import simulation
 from tests.placement.machines import node_document, pod_document

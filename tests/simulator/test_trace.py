@@ -4,7 +4,7 @@ import pytest
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.files import parse_objects
-from isolcpuset.placement.settings import Ranking, Settings
+from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.trace import Arrival, replay
 from isolcpuset.simulator.trace_file import read_trace
 from tests.placement.machines import gpu, machine, node, pod, pod_document

@@ -1,19 +1,11 @@
 """The choice of CPUs under each of the kubelet's policies."""
 
-from enum import Enum
-
+from isolcpuset.api.policy import Policy
 from isolcpuset.errors import Error
 from isolcpuset.placement.cpus.distributed import distributed
 from isolcpuset.placement.cpus.layout import Layout
 from isolcpuset.placement.cpus.packed import packed, packed_l3, spread_cores
 from isolcpuset.topology.cpuset import CpuSet
-
-
-class Policy(Enum):
-    PACKED = "packed"
-    PACKED_L3 = "packed-l3"
-    SPREAD_CORES = "spread-cores"
-    DISTRIBUTED = "distributed"
 
 
 def pick(layout: Layout, free: CpuSet, count: int, policy: Policy, group_size: int = 1) -> CpuSet:

@@ -1,0 +1,81 @@
+"""Keep the daemon's grants equal to the allocations of this node's pods."""
+
+import asyncio
+import logging
+from contextlib import aclosing
+
+from agent.grants import Grants, NodePod
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.watch import Watch
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.rpc.admin import AdminClient
+from isolcpuset.rpc.channel import DaemonError
+from isolcpuset.serving.backoff import Backoff
+from isolcpuset.serving.tasks import race
+
+log = logging.getLogger(__name__)
+
+RETRY_REFUSED_SECONDS = 10.0
+
+
+class Relay:
+    def __init__(self, node: str, client: Client, daemon: AdminClient, grants: Grants) -> None:
+        self.listed = False
+        self.handed_over = False  # to the daemon that serves now
+        # A Terminating pod still runs, and stays. One that finishes leaves as a deletion.
+        fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
+        self._pods = Watch(client, "/api/v1/pods", NodePod, selector={"fieldSelector": fields})
+        self._daemon = daemon
+        self._grants = grants
+        self._accepted = self._refused = 0
+        self._updated = asyncio.Event()
+
+    async def run(self) -> None:
+        await race(self._follow_pods(), self._push_forever())
+
+    def tally(self) -> dict[str, int]:
+        return {"accepted": self._accepted, "refused": self._refused + self._grants.clashes()}
+
+    async def _follow_pods(self) -> None:
+        async with aclosing(self._pods.updates()) as updates:
+            async for update in updates:
+                self._grants.update(update)
+                self.listed = True
+                self._updated.set()
+
+    async def _push_forever(self) -> None:
+        # The first update is the full list. Any less would take CPUs from running pods.
+        await self._updated.wait()
+        while True:
+            sent, refused = await self._push()
+            causes = [self._change_from(sent), self._daemon.disconnected()]
+            if refused:  # the obstacle may be on the node, where no watch sees it go
+                causes.append(asyncio.sleep(RETRY_REFUSED_SECONDS))
+            await race(*causes)
+
+    async def _push(self) -> tuple[list[pb.PodGrant], dict[str, str]]:
+        """Offer the latest grants until the daemon answers."""
+        backoff = Backoff(limit=1.0)
+        complaint = ""
+        while True:
+            grants = self._grants.snapshot()
+            try:
+                refused = await self._daemon.set_grants(grants)
+            except DaemonError as error:
+                self.handed_over = False
+                if str(error) != complaint:
+                    complaint = str(error)
+                    log.warning("will retry: %s", complaint)
+                await asyncio.sleep(backoff.next())
+                continue
+            self.handed_over = True
+            self._accepted, self._refused = len(grants) - len(refused), len(refused)
+            log.info("the daemon took %d of %d grants", self._accepted, len(grants))
+            for uid, reason in refused.items():
+                self._grants.report_refusal(uid, reason)
+            return grants, refused
+
+    async def _change_from(self, sent: list[pb.PodGrant]) -> None:
+        while self._grants.snapshot() == sent:
+            self._updated.clear()
+            await self._updated.wait()

@@ -1,0 +1,1 @@
+"""Our annotations: their keys, a pod's request, and the allocation that answers it."""

@@ -1,0 +1,1 @@
+"""The binder's I/O: leading, watching the cluster, and writing Bindings and evictions."""

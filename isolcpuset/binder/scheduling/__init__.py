@@ -1,0 +1,1 @@
+"""The binder's queue, and the phase of each pod in it. No I/O."""

@@ -1,0 +1,125 @@
+"""Making room for a pod of higher priority, and holding that room until its victims have gone."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from isolcpuset.manifests.budgets import BudgetManifest
+from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.model.pod import Pod
+
+_Key = tuple[str, str]  # namespace and name
+
+
+class Budgets:
+    def __init__(self) -> None:
+        self._budgets: dict[str, dict[str, BudgetManifest]] = {}
+
+    def clear(self) -> None:
+        self._budgets.clear()
+
+    def set(self, budget: BudgetManifest) -> None:
+        self._budgets.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget
+
+    def remove(self, namespace: str, name: str) -> None:
+        self._budgets.get(namespace, {}).pop(name, None)
+
+    def allow(self, victims: Iterable[Pod], *, besides: Iterable[Pod]) -> bool:
+        """`besides` are about to be evicted, which the budgets do not show yet."""
+        counts: Counter[_Key] = Counter()
+        for victim in victims:
+            covering = list(self._covering(victim))
+            if len(covering) > 1:  # the Eviction API refuses such a pod
+                return False
+            counts.update(covering)
+        counts.update(key for other in besides for key in self._covering(other) if key in counts)
+        return all(n <= self._budgets[space][name].allowed for (space, name), n in counts.items())
+
+    def _covering(self, pod: Pod) -> Iterator[_Key]:
+        for name, budget in self._budgets.get(pod.namespace, {}).items():
+            if budget.spec.selector and budget.spec.selector.matches(pod.labels):
+                yield pod.namespace, name
+
+
+@dataclass(eq=False)
+class Hold:
+    """In the fleet it is an assumed pod, which overlaps its victims."""
+
+    pod: Pod
+    placement: Placement
+    victims: list[Pod]  # those that must yet be told to go
+    awaited: set[str]  # the UIDs of all that have yet to be gone
+    displaced: list[Pod]  # of lower priority, which lose their own holds to this one
+    until: float = float("inf")  # once they have gone, when it lapses
+
+
+class Preemptor:
+    def __init__(self, fleet: Fleet) -> None:
+        self.budgets = Budgets()
+        self.holds: dict[str, Hold] = {}  # by the UID of the waiting pod
+        self.spared: dict[str, float] = {}  # until when, for pods whose eviction was forbidden
+        self._fleet = fleet
+        self._lowest = float("inf")  # no pod in the fleet has a lower priority
+
+    def saw(self, pod: Pod) -> None:
+        self._lowest = min(self._lowest, pod.priority)
+
+    def may_help(self, pod: Pod) -> bool:
+        return pod.may_preempt and not (pod.problem or pod.node) and pod.priority > self._lowest
+
+    def hold(self, pod: Pod, now: float) -> Hold | None:
+        """Choose victims for a pod that fits nowhere, and book what they will free."""
+        fleet, holds = self._fleet, self.holds
+        doomed = {uid for hold in holds.values() for uid in hold.awaited}
+        pending = {victim.uid: victim for hold in holds.values() for victim in hold.victims}
+        self.spared = spared = {uid: until for uid, until in self.spared.items() if until > now}
+
+        def is_leaving(other: Pod) -> bool:
+            return other.terminating or other.uid in doomed or other.uid in holds
+
+        def may_evict(other: Pod) -> bool:
+            in_flight = fleet.is_assumed(other.uid) and other.uid not in holds
+            return other.priority < pod.priority and not in_flight and other.uid not in spared
+
+        def allowed(victims: Sequence[Pod]) -> bool:
+            staying = (victim for victim in victims if not is_leaving(victim))
+            return self.budgets.allow(staying, besides=pending.values())
+
+        # Pods that are on their way out come first, so a new leader evicts nobody a second time.
+        eviction = cheapest_eviction(
+            fleet, pod, lambda other: is_leaving(other) and may_evict(other)
+        ) or cheapest_eviction(fleet, pod, may_evict, allowed=allowed)
+        if eviction is None:
+            return None
+        hold = Hold(
+            pod,
+            Placement(eviction.node, eviction.allocation),
+            # Another hold's victims too, since that hold may end before it has evicted them.
+            victims=[v for v in eviction.victims if not (v.terminating or v.uid in holds)],
+            awaited={victim.uid for victim in eviction.victims if victim.uid not in holds},
+            displaced=[victim for victim in eviction.victims if victim.uid in holds],
+        )
+        for other in hold.displaced:
+            self.lift(other.uid)
+        self.restore(hold)
+        return hold
+
+    def lift(self, uid: str) -> Hold | None:
+        hold = self.holds.pop(uid, None)
+        if hold:
+            self._fleet.forget(uid)
+        return hold
+
+    def restore(self, hold: Hold) -> None:
+        self.saw(hold.pod)
+        self.holds[hold.pod.uid] = hold
+        self._fleet.assume(hold.pod, hold.placement, tentative=True)
+
+    def gone(self, uid: str) -> Iterator[Hold]:
+        """The holds for which this was the last victim."""
+        for hold in self.holds.values():
+            if uid in hold.awaited:
+                hold.awaited.remove(uid)
+                if not hold.awaited:
+                    yield hold

@@ -1,0 +1,126 @@
+"""The life of a binder process: stand by, win the Lease, fence, bind, and round again."""
+
+import asyncio
+import logging
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from prometheus_client import generate_latest
+
+from isolcpuset.binder.binder import Binder, shielded
+from isolcpuset.binder.fence import fence
+from isolcpuset.binder.lease_loop import Sideline, run_on
+from isolcpuset.binder.metrics import Metrics
+from isolcpuset.binder.rights import RIGHTS, lease_rights
+from isolcpuset.binder.scheduling.pods import State
+from isolcpuset.kube.client import Client
+from isolcpuset.kube.credentials import own_namespace
+from isolcpuset.kube.lease import Election, Term
+from isolcpuset.kube.rights import require
+from isolcpuset.manifests.config import Config
+from isolcpuset.serving.probes import probes
+from isolcpuset.serving.tasks import race
+
+log = logging.getLogger(__name__)
+
+
+async def serve(kubeconfig: Path | None, config: Config) -> None:
+    """Until cancelled."""
+    settings = config.binder
+    namespace = settings.lease_namespace or own_namespace(kubeconfig) or "default"
+    async with AsyncExitStack() as stack:
+        client = await stack.enter_async_context(Client(kubeconfig))
+        await require(client, [*RIGHTS, *lease_rights(namespace, settings.lease_name)])
+        # With a loop and connections of its own, a renewal never queues behind Bindings.
+        side = await stack.enter_async_context(Sideline())
+        lease_client = await stack.enter_async_context(side.enter(Client(kubeconfig)))
+        election = Election(
+            lease_client, namespace, settings.lease_name, seconds=settings.lease_seconds
+        )
+        replica = Replica(client, config, election, side)
+        if settings.listen:
+            loop = asyncio.get_running_loop()
+            server = probes(
+                settings.listen,
+                health=replica.health,
+                readiness=replica.readiness,
+                scrape=lambda: run_on(loop, replica.scrape()),
+            )
+            await stack.enter_async_context(side.enter(server))
+        if settings.statistics:
+            # gRPC costs memory and threads, which most binders have no use for.
+            from isolcpuset.binder.statistics import statistics
+
+            await stack.enter_async_context(statistics(settings.statistics, replica.state))
+        log.info(
+            "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease_name
+        )
+        await replica.run()
+
+
+class Replica:
+    def __init__(self, client: Client, config: Config, election: Election, side: Sideline) -> None:
+        self._client = client
+        self._config = config
+        self._election = election
+        self._side = side
+        self._term: Term | None = None
+        self._binder: Binder | None = None  # only once the term's fence stands
+        self._metrics = Metrics()
+        self._metrics.watch_leader(lambda: bool(self._term and self._term.leading()))
+
+    async def run(self) -> None:
+        while True:
+            log.info("standing by")
+            await self._serve_term(await self._side.run(self._election.acquire()))
+            log.warning("lost the Lease, and stopped binding")
+
+    def health(self) -> str | None:
+        return None if self._side.main_loop_turns() else "the event loop is stuck"
+
+    def readiness(self) -> str | None:
+        """A standby is ready, or a rolling update would wait for it for ever."""
+        term, binder = self._term, self._binder
+        if term is None or (binder and binder.synced):
+            return None
+        return "reading the cluster" if binder else "fencing the last leader"
+
+    def state(self) -> State | None:
+        """Only while it is the whole truth: on a leader that has read the cluster."""
+        term, binder = self._term, self._binder
+        return binder.state if term and term.leading() and binder and binder.synced else None
+
+    async def scrape(self) -> bytes:
+        return generate_latest(self._metrics.registry)
+
+    async def _serve_term(self, term: Term) -> None:
+        self._term = term
+        self._metrics.elected()
+        keep = self._election.keep(term, fit=self._side.main_loop_turns)
+        renewals = asyncio.create_task(self._side.run(keep))
+        try:
+            await race(self._lead(term), shielded(renewals))  # they outlast the drain
+        except asyncio.CancelledError:
+            renewals.cancel()
+            # A release spares the successor its fence, so it vouches for earlier leaders too.
+            if self._binder.settled if self._binder else not term.inherited:
+                await self._side.run(self._election.release(term))
+            else:
+                log.warning("a Binding may be on its way, so the Lease is left to expire")
+            raise
+        finally:
+            term.end()
+            renewals.cancel()
+            self._term = self._binder = None
+            self._metrics.watch_state(dict)
+
+    async def _lead(self, term: Term) -> None:
+        log.info("won the Lease")
+        names = self._config.binder.scheduler_names
+        if term.inherited:
+            await fence(self._client, names)
+        log.info(
+            "binding pods with schedulerName %s on %s", " or ".join(names), self._client.server
+        )
+        self._binder = Binder(self._client, self._config, self._metrics, term.leading)
+        await self._binder.run()

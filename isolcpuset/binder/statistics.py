@@ -1,0 +1,194 @@
+"""NHD's gRPC statistics service, answered from the leader's books."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from contextlib import asynccontextmanager
+from functools import lru_cache, reduce
+from operator import getitem
+from typing import TypeVar
+
+import grpc
+from grpc_reflection.v1alpha import reflection
+
+from isolcpuset.api.allocation import NicGrant
+from isolcpuset.binder.scheduling.pods import State
+from isolcpuset.errors import InputError
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.hardware.shape import Pool, Shape
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.rpc import statistics_pb2 as wire
+from isolcpuset.rpc.statistics_pb2_grpc import add_NHDControlServicer_to_server
+from isolcpuset.serving.address import Address
+from isolcpuset.translators import libconfig, nhd
+from isolcpuset.translators.nhd_layout import Layout
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+SERVICE = "NhdStats.NHDControl"
+_GIB, _GBPS = 2**30, 10**9
+_UINT32_MAX = 2**32 - 1
+_TURN_SECONDS = 0.01
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # else a second binder would silently get half of the calls
+    ("grpc.max_receive_message_length", 64 << 10),
+    ("grpc.max_concurrent_streams", 16),
+)
+
+
+@asynccontextmanager
+async def statistics(address: Address, state: Callable[[], State | None]) -> AsyncIterator[None]:
+    """Enter it on the binder's own loop, since reading a Fleet fills its caches."""
+    server = grpc.aio.server(options=_OPTIONS)
+    add_NHDControlServicer_to_server(_Service(state), server)  # type: ignore[no-untyped-call]
+    reflection.enable_server_reflection([SERVICE, reflection.SERVICE_NAME], server)
+    try:
+        port = server.add_insecure_port(str(Address(address.host or "::", address.port)))
+    except RuntimeError as error:
+        raise InputError(
+            f"cannot serve statistics on {address}",
+            hint="give --statistics a free port on an address of this machine",
+        ) from error
+    await server.start()
+    try:
+        log.info("serving statistics on %s", Address(address.host, port))
+        yield
+    finally:
+        await server.stop(None)
+
+
+class _Service:
+    def __init__(self, state: Callable[[], State | None]) -> None:
+        self._state = state
+
+    async def GetBasicNodeStats(self, _: wire.Empty, context: object) -> wire.NodeStats:
+        if not (state := self._state()):
+            return wire.NodeStats(status=wire.NHD_STATUS_ERR)
+        reply = wire.NodeStats()
+        async for node in _in_turns(sorted(state.fleet.nodes(), key=lambda node: node.name)):
+            # Other tasks ran meanwhile, and may have changed or removed it.
+            if (now := state.fleet.node(node.name)) and now.shape:
+                reply.info.append(_node_info(state.fleet, now, now.shape))
+        return reply
+
+    async def GetSchedulerStats(self, _: wire.Empty, context: object) -> wire.SchedulerStats:
+        if not (state := self._state()):
+            return wire.SchedulerStats(status=wire.NHD_STATUS_ERR)
+        return wire.SchedulerStats(failed_schedule_count=min(state.failures, _UINT32_MAX))
+
+    async def GetPodStats(self, _: wire.Empty, context: object) -> wire.PodStats:
+        if not (state := self._state()):
+            return wire.PodStats(status=wire.NHD_STATUS_ERR)
+        return wire.PodStats(info=await _pod_infos(state, state.fleet.pods()))
+
+    async def GetDetailedNodeStats(
+        self, request: wire.NodeReq, context: object
+    ) -> wire.DetailedNodeStats:
+        state, name = self._state(), request.name
+        if not (state and state.fleet.node(name)):
+            return wire.DetailedNodeStats(status=wire.NHD_STATUS_ERR, name=name)
+        pods = await _pod_infos(state, state.fleet.pods_on(name))
+        return wire.DetailedNodeStats(name=name, podinfo=pods)
+
+
+async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
+    """A long reply must not hold up scheduling."""
+    start = time.monotonic()
+    for row in rows:
+        if time.monotonic() - start > _TURN_SECONDS:
+            await asyncio.sleep(0)
+            start = time.monotonic()
+        yield row
+
+
+def _node_info(fleet: Fleet, node: Node, shape: Shape) -> wire.NodeInfo:
+    vacancy = fleet.vacancy(node.name)
+    cpus, gpus = (vacancy.cpu_mask.bit_count(), len(vacancy.gpus)) if vacancy else (0, 0)
+    pages = _whole_gib(vacancy.pools) if vacancy else 0
+    allocations = [pod.allocation for pod in fleet.pods_on(node.name) if pod.allocation]
+    rx, tx = [0] * len(shape.ports), [0] * len(shape.ports)
+    for nic in (nic for each in allocations for group in each.groups for nic in group.nics):
+        if (port := _port(shape, nic)) is not None:
+            rx[port] += round(nic.rx * _GBPS)
+            tx[port] += round(nic.tx * _GBPS)
+    return wire.NodeInfo(
+        name=node.name,
+        free_cpus=cpus,
+        used_cpus=len(shape.topology.cpus) - cpus,
+        free_gpus=gpus,
+        used_gpus=len(shape.gpus) - gpus,
+        free_hugepages=pages,
+        used_hugepages=_whole_gib(shape.pools) - pages,
+        total_pods=len(allocations),
+        nic_info=[
+            wire.NICInfoBrief(used_rx=_rounded_up(inward, _GBPS), used_tx=_rounded_up(out, _GBPS))
+            for inward, out in zip(rx, tx, strict=True)
+        ],
+        active=node.in_service,
+    )
+
+
+async def _pod_infos(state: State, pods: Iterable[Pod]) -> list[wire.PodInfo]:
+    fleet = state.fleet
+    bound = [pod for pod in pods if pod.allocation and not fleet.is_assumed(pod.uid)]
+    return [
+        _pod_info(pod, fleet.node(pod.node or ""), state.annotations.get(pod.uid, {}))
+        async for pod in _in_turns(sorted(bound, key=lambda pod: pod.key))
+    ]
+
+
+def _pod_info(pod: Pod, node: Node | None, annotations: Mapping[str, str]) -> wire.PodInfo:
+    assert pod.allocation is not None
+    groups, helpers = pod.allocation.groups, pod.allocation.helpers
+    cpus = [cpu for group in groups for cpu in group.cpus]
+    helping = _group_helpers(annotations.get(nhd.CONFIG_ANNOTATION, ""))
+    gpus = (gpu.index for group in groups for gpu in group.gpus)
+    macs = (_mac(node, nic) for group in groups for nic in group.nics)
+    return wire.PodInfo(
+        name=pod.name,
+        node=pod.node,
+        annotations=annotations,
+        namespace=pod.namespace,
+        misc_cores=list(helpers.cpus) if helpers else [],
+        proc_cores=[cpu for cpu in cpus if cpu not in helping],
+        proc_helper_cores=[cpu for cpu in cpus if cpu in helping],
+        # Whoever may create a bound pod can write any number into its allocation.
+        gpus=[index for index in gpus if 0 <= index <= _UINT32_MAX],
+        nic_macs=[mac.upper() for mac in macs if mac],
+        hugepages=_rounded_up(sum(sum(group.pages().values()) for group in groups), _GIB),
+    )
+
+
+@lru_cache(maxsize=4096)
+def _group_helpers(config: str) -> frozenset[int]:
+    """An allocation has one set of CPUs a group. Only the filled-in file tells their uses."""
+    try:
+        root = libconfig.parse(config)
+        paths = [path for module in Layout(root).modules for path in module.helpers]
+    except InputError:
+        return frozenset()
+    return frozenset(reduce(getitem, path, root.value) for path in paths)
+
+
+def _port(shape: Shape, nic: NicGrant) -> int | None:
+    """A name can move to another NIC at boot, so addresses come first."""
+    found = (shape.port_by_label.get(label) for label in (nic.vf, nic.address, nic.name))
+    return next((slot[0] for slot in found if slot), None)
+
+
+def _mac(node: Node | None, nic: NicGrant) -> str | None:
+    if not (node and node.shape) or (port := _port(node.shape, nic)) is None:
+        return None
+    return node.macs.get(node.shape.ports[port].address)
+
+
+def _whole_gib(pools: Iterable[Pool]) -> int:
+    return min(sum(pool.size * pool.count for pool in pools) // _GIB, _UINT32_MAX)
+
+
+def _rounded_up(amount: int, unit: int) -> int:
+    return min(-(-amount // unit), _UINT32_MAX)

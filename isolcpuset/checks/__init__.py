@@ -1,0 +1,1 @@
+"""Inspecting a node without changing it: audit, doctor and jitter."""

@@ -1,0 +1,165 @@
+"""Preflight checks of a node. They only read."""
+
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from isolcpuset.daemon.enforce import dropins
+from isolcpuset.daemon.enforce.cpusets import detect
+from isolcpuset.daemon.state.pools import ROOT, Layout
+from isolcpuset.errors import Error
+from isolcpuset.host import cgroups, kubelet, sysfs, units
+from isolcpuset.host import cpus as host_cpus
+from isolcpuset.host.kubelet import Kubelet
+from isolcpuset.rpc.client import Client, DaemonError
+from isolcpuset.topology.cpuset import CpuSet
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: Literal["ok", "warning", "failed"]
+    detail: str
+    remedy: str = ""
+
+
+def examine(layout: Layout) -> Iterator[Check]:
+    yield from _kernel(layout)
+    yield from check_command_line(layout)
+    yield _siblings(layout)
+    yield _irqbalance(layout)
+    try:
+        yield from check_kubelet(kubelet.find(), layout)
+    except Error as error:
+        yield Check("kubelet", "warning", f"cannot read its settings: {error.message}", error.hint)
+
+
+def kernel_arguments(layout: Layout) -> str:
+    """For whole cores, so that following the advice also mends split siblings."""
+    cpus = layout.isolated | CpuSet.union(layout.split_cores())
+    if not layout.online - cpus:
+        cpus = layout.isolated
+    return (
+        f"isolcpus=managed_irq,domain,{cpus} nohz_full={cpus} rcu_nocbs={cpus}"
+        f" irqaffinity={layout.jailed - cpus}"
+    )
+
+
+def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
+    if found is None:
+        if any(cgroups.MOUNT.glob("kubepods*")) or any(cgroups.V1_CPUSET.glob("kubepods*")):
+            remedy = "see that its CPU policy is none, and that it reserves the isolated CPUs"
+            yield Check("kubelet", "warning", "there are pods, but no kubelet process", remedy)
+        else:
+            yield Check("kubelet", "ok", "none found")
+        return
+    if found.policy.lower() == "none":
+        yield Check("kubelet CPU policy", "ok", "none")
+    else:
+        yield Check(
+            "kubelet CPU policy",
+            "failed",
+            f"{found.policy}: the kubelet would hand out the isolated CPUs too",
+            "drain the node, set cpuManagerPolicy: none and delete its cpu_manager_state file",
+        )
+    isolated = len(layout.isolated & layout.online)
+    detail = f"{found.reserved_cpus.normalize():f} CPUs are reserved, and {isolated} isolated"
+    if found.reserved_cpus >= isolated:
+        yield Check("kubelet reservation", "ok", detail)
+    else:
+        yield Check(
+            "kubelet reservation",
+            "failed",
+            f"{detail}, so schedulers will overfill the jail",
+            f'set systemReserved: {{cpu: "{isolated}"}}, plus what the system needs',
+        )
+
+
+def _kernel(layout: Layout) -> Iterator[Check]:
+    try:
+        expected = detect.expect()
+        expected.check(layout)
+    except Error as error:
+        yield Check("cgroups", "failed", error.message, error.hint)
+        return
+    yield Check("cgroups", "ok", f"version {cgroups.version()}, with cpusets")
+    try:
+        with Client() as daemon:
+            status = daemon.status()
+        mode, missing = f"mode {status.mode}", list(status.missing)
+        yield from (Check("daemon", "warning", warning) for warning in status.warnings)
+    except DaemonError:
+        mode, missing = f"probably mode {expected.mode} (no daemon is running)", [*expected.missing]
+    yield Check("kernel", "ok", f"{platform.release()}, {mode}")
+    for guarantee in missing:
+        yield Check("guarantees", "warning", guarantee, "use cgroup v2 on kernel 6.11 or later")
+    if units.running() and not Path(units.BUS_SOCKET).exists():
+        yield Check("systemd", "failed", "there is no system bus", "install and start dbus")
+
+
+def check_command_line(layout: Layout, root: Path = ROOT) -> Iterator[Check]:
+    words = host_cpus.kernel_arguments(sysfs.read(root / "proc/cmdline") or "")
+    managed = any(word.startswith("isolcpus=") and "managed_irq" in word for word in words)
+    unbalanced, tickless = _unbalanced(root), host_cpus.tickless(root)
+    faults = []
+    if cpus := layout.isolated - unbalanced:
+        faults.append(
+            f"CPUs {cpus} are not in isolcpus=domain, so are shared until the daemon starts"
+        )
+    if cpus := unbalanced & layout.jailed:
+        faults.append(f"jailed CPUs {cpus} are in isolcpus=domain, so get no share of the load")
+    if not managed:
+        faults.append("without isolcpus=managed_irq, disk interrupts may stay on isolated CPUs")
+    if tickless is not None and (cpus := layout.isolated - tickless):
+        faults.append(f"CPUs {cpus} are not in nohz_full, so the timer tick interrupts them")
+    for fault in faults:
+        yield Check("command line", "warning", fault, "boot with the arguments below")
+    if tickless is None:
+        detail = "this kernel ignores nohz_full=, so the timer tick interrupts every CPU"
+        yield Check("command line", "warning", detail, "boot one built with CONFIG_NO_HZ_FULL")
+    elif not faults:
+        yield Check("command line", "ok", "isolcpus and nohz_full cover the isolated CPUs")
+
+
+def irqbalance_avoids(environment: Mapping[str, str], root: Path = ROOT) -> CpuSet:
+    """It takes the first of these that is set, even a mask of 0, and adds nothing to it."""
+    for name in ("IRQBALANCE_BANNED_CPUS", "IRQBALANCE_BANNED_CPULIST"):
+        if value := environment.get(name):
+            return dropins.irqbalance_ban(f"{name}={value}")
+    return dropins.irqbalance_default_ban(root)
+
+
+def _unbalanced(root: Path) -> CpuSet:
+    return sysfs.read_cpu_list(root / host_cpus.CPUS / "isolated") or CpuSet()
+
+
+def _siblings(layout: Layout) -> Check:
+    if split := CpuSet.union(layout.split_cores()):
+        return Check(
+            "SMT siblings",
+            "failed",
+            f"CPUs {split & layout.isolated} share cores with the jail, and are never granted",
+            f"isolate CPUs {split - layout.isolated} too, or neither",
+        )
+    return Check("SMT siblings", "ok", "every isolated core is isolated whole")
+
+
+def _irqbalance(layout: Layout) -> Check:
+    for process in psutil.process_iter(["name", "environ"]):
+        if process.info["name"] != "irqbalance":
+            continue
+        if process.info["environ"] is None:
+            return Check("irqbalance", "warning", "running, with unknown settings", "run as root")
+        if cpus := layout.isolated - irqbalance_avoids(process.info["environ"]):
+            return Check(
+                "irqbalance",
+                "warning",
+                f"it may put interrupts on CPUs {cpus}",
+                f"start the daemon, or set IRQBALANCE_BANNED_CPULIST={layout.isolated}",
+            )
+        return Check("irqbalance", "ok", "it avoids the isolated CPUs")
+    return Check("irqbalance", "ok", "not running")

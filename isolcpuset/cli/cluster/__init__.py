@@ -1,0 +1,1 @@
+"""Commands that run against a cluster, or a dump of one, and their rendering."""

@@ -1,0 +1,145 @@
+"""What `explain` finds out about a pod, as the document that `--json` prints."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
+from typing import Any
+
+from msgspec.structs import replace
+
+from isolcpuset.api.allocation import Allocation, GroupGrant
+from isolcpuset.api.annotations import REQUEST_ANNOTATION, TYPE_ANNOTATION
+from isolcpuset.cli.cluster.offline_cache import fleet_of, keyed
+from isolcpuset.manifests.config import Config
+from isolcpuset.manifests.files import Objects, furnish
+from isolcpuset.manifests.handover import objection
+from isolcpuset.manifests.pods import (
+    SCHEDULER_NAME,
+    PodManifest,
+    lacks_allocation,
+    to_pod,
+    with_request,
+)
+from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cycle.nearest import nearest_misses
+from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.topology.model import Topology
+from isolcpuset.translators.applications import NHD_TYPE_ANNOTATION
+
+Facts = dict[str, Any]
+
+
+def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
+    # Gates are noted apart, so that the rest can say what will happen when they lift.
+    pod = to_pod(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
+    notes = list(_notes(manifest, config.binder.scheduler_names))
+    facts: Facts = {"pod": pod.key, "state": "finished", "notes": notes}
+    if pod.finished:
+        return facts | {"node": pod.node}
+    fleet = fleet_of(objects, config.placement)
+    pod = keyed(furnish(fleet, objects.surroundings).resolve(pod))
+    if not pod.node:
+        return facts | {"state": "waiting"} | _prospects(fleet, _vetted(pod, manifest))
+    node = fleet.node(pod.node)
+    notes += _doubts(pod, node)
+    if lacks_allocation(manifest.metadata.annotations) and not pod.terminating:
+        notes.append(_awaited(fleet, _vetted(with_request(pod, manifest.metadata), manifest)))
+    strays = fleet.strays(pod.node).get(pod.key, []) if node else []
+    return facts | {"state": "bound"} | _seat(fleet, pod.node, pod.allocation) | {"strays": strays}
+
+
+def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
+    problem = pod.problem or objection(manifest.metadata.annotations, pod.request)
+    return replace(pod, problem=problem)
+
+
+def _notes(manifest: PodManifest, scheduler_names: Collection[str]) -> Iterator[str]:
+    spec = manifest.spec
+    if manifest.finished:
+        yield f"its phase is {manifest.status.phase}, so it holds nothing"
+    elif spec.node_name and manifest.metadata.deletion_timestamp:
+        yield "it is being deleted, and holds its hardware until it is gone"
+    annotations = manifest.metadata.annotations
+    if spec.scheduler_name not in scheduler_names:
+        asks = REQUEST_ANNOTATION in annotations
+        part = "gives it hardware, but chooses no node" if asks else "leaves it alone"
+        yield f"its schedulerName is {spec.scheduler_name}, so {SCHEDULER_NAME} {part}"
+    if not spec.node_name and annotations.keys() & {TYPE_ANNOTATION, NHD_TYPE_ANNOTATION}:
+        yield "only the binder reads its ConfigMap, which may ask for more: see its events"
+    if spec.scheduling_gates:
+        names = ", ".join(gate.name for gate in spec.scheduling_gates)
+        yield f"it is not scheduled until its scheduling gates ({names}) are removed"
+
+
+def _doubts(pod: Pod, node: Node | None) -> Iterator[str]:
+    if pod.problem:
+        yield pod.problem
+    if node is None:
+        yield f"{pod.node} is not among the nodes"
+    elif node.problem or (pod.allocation and not node.shape):
+        yield f"{node.name} has {node.problem or 'no isolcpuset labels'}"
+
+
+def _awaited(fleet: Fleet, pod: Pod) -> str:
+    """Of a pod that reached its node with a request and no allocation."""
+    outcome = fleet.choose(pod)
+    if isinstance(outcome, Placement):
+        return "it waits for the binder to write its allocation, for which the node has room"
+    return outcome.message
+
+
+def _prospects(fleet: Fleet, pod: Pod) -> Facts:
+    outcome = fleet.choose(pod)
+    if isinstance(outcome, Placement):
+        return _seat(fleet, outcome.node, outcome.allocation)
+    misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(fleet, pod)]
+    facts: Facts = {"node": None, "reason": outcome.message, "nearest": misses, "eviction": None}
+    if eviction := cheapest_eviction(fleet, pod, lambda other: other.priority <= pod.priority):
+        victims = [{"pod": victim.key, "priority": victim.priority} for victim in eviction.victims]
+        facts["eviction"] = {"victims": victims} | _seat(fleet, eviction.node, eviction.allocation)
+    return facts
+
+
+def _seat(fleet: Fleet, name: str, allocation: Allocation | None) -> Facts:
+    node = fleet.node(name)
+    groups = allocation.groups if allocation else ()
+    return {
+        "node": name,
+        "allocation": allocation.to_document() if allocation else None,
+        "alignment": [_alignment(node, group) for group in groups] if node and node.shape else [],
+    }
+
+
+def _alignment(node: Node, group: GroupGrant) -> Facts:
+    """By the node's hardware as it is now, whatever the allocation recorded."""
+    assert node.shape is not None
+    topology = node.shape.topology
+    index_of = {uuid: index for index, uuid in node.gpu_uuids.items()}
+    gpus = [index_of.get(gpu.uuid) if gpu.uuid and index_of else gpu.index for gpu in group.gpus]
+    addresses = [gpu.address for gpu in topology.gpus if gpu.index in gpus] + [
+        nic.address
+        for grant in group.nics
+        for nic in topology.nics
+        if grant.address == nic.address or grant.vf in nic.vfs or (nic.name or "") == grant.name
+    ]
+    pci = {device.address: device for device in topology.pci}
+    devices = [pci[address] for address in addresses if address in pci]
+    numa = {cpu.numa for cpu in topology.cpus if cpu.id in group.cpus}
+    numa |= {topology.locality(device) for device in devices} | {n for n, _ in group.pages()}
+    all_found = len(devices) >= len(group.gpus) + len(group.nics)
+    facts: Facts = {"group": group.name, "numa": sorted(n for n in numa if n is not None)}
+    facts["localityKnown"] = all_found and (None not in numa or not topology.numa_ids())
+    if devices[1:] and all_found:
+        tiers = zip(*(device.bridges[1:-1:2] for device in devices), strict=False)
+        shared = [tier[0] for tier in tiers if len(set(tier)) == 1]
+        facts["switch"] = shared[-1] if shared else None
+    if gpus[1:] and topology.nvlinks:
+        facts["nvlinks"] = _nvlinks(topology, gpus)
+    return facts
+
+
+def _nvlinks(topology: Topology, gpus: Sequence[int | None]) -> Facts:
+    links: dict[frozenset[int | None], int] = {frozenset(n.gpus): n.links for n in topology.nvlinks}
+    pairs = [links.get(frozenset(pair), 0) for pair in combinations(gpus, 2)]
+    return {"weakest": min(pairs), "total": sum(pairs)}

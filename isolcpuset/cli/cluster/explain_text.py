@@ -1,0 +1,83 @@
+"""The facts of `explain`, in words."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+from isolcpuset.cli.cluster.explain_facts import Facts
+
+
+def report(facts: Facts) -> Iterator[str]:
+    pod, node = facts["pod"], facts["node"]
+    if facts["state"] == "finished":
+        yield f"{pod} has finished{f' on {node}' if node else ''}."
+    elif facts["state"] == "bound":
+        yield f"{pod} is on {node}."
+        yield from _seat(facts)
+        yield from (f"  no longer on the node: {stray}" for stray in facts["strays"])
+    elif node:
+        yield f"{pod} is waiting, and would fit on {node} now."
+        yield from _seat(facts)
+    else:
+        yield f"{pod} is waiting: {facts['reason']}"
+        yield from _remedies(facts)
+    if facts["notes"]:
+        yield ""
+        yield from (f"Note: {note}." for note in facts["notes"])
+
+
+def _remedies(facts: Facts) -> Iterator[str]:
+    if not facts["nearest"]:
+        return
+    yield ""
+    yield "Nearest misses:"
+    for miss in facts["nearest"]:
+        yield f"  {miss['node']}: {'; '.join(miss['gaps'])}"
+    yield ""
+    if eviction := facts["eviction"]:
+        yield f"Cheapest eviction, on {eviction['node']}:"
+        for victim in eviction["victims"]:
+            yield f"  {victim['pod']} (priority {victim['priority']})"
+        yield "It would then get:"
+        yield from _seat(eviction)
+    else:
+        yield "Evicting pods of no higher priority would not make room."
+
+
+def _seat(facts: Facts) -> Iterator[str]:
+    allocation = facts["allocation"] or {"groups": []}
+    for group, alignment in zip_longest(allocation["groups"], facts["alignment"]):
+        yield f"  {group.get('name', 'group')}: {'; '.join(_holdings(group))}"
+        if alignment:
+            yield f"    {'; '.join(_alignment(alignment))}"
+    if helpers := allocation.get("helpers"):
+        yield f"  helpers: {'; '.join(_holdings(helpers))}"
+    elif not allocation["groups"]:
+        yield "  no allocation of exclusive hardware"
+
+
+def _holdings(grant: Facts) -> Iterator[str]:
+    if "cpus" in grant:
+        yield f"CPUs {grant['cpus']}" + (f" (idle {grant['idle']})" if "idle" in grant else "")
+    if "gpus" in grant:
+        yield f"GPUs {','.join(str(gpu['index']) for gpu in grant['gpus'])}"
+    for nic in grant.get("nics", ()):
+        part = f"VF {nic['vf']}" if "vf" in nic else "whole"
+        rates = f"{nic.get('rx', 0):g}/{nic.get('tx', 0):g} Gb/s in/out"
+        yield f"{nic.get('name') or nic.get('address', 'NIC')} {part}, {rates}"
+    for size, amount in grant.get("hugepages", {}).items():
+        yield f"{amount} in {size} pages"
+
+
+def _alignment(facts: Facts) -> Iterator[str]:
+    numa = ",".join(map(str, facts["numa"]))
+    if facts["numa"][1:]:
+        yield f"spans NUMA {numa}"
+    elif numa:
+        yield f"{'all ' * facts['localityKnown']}on NUMA {numa}"
+    if not (numa and facts["localityKnown"]):
+        yield "some locality is unknown"
+    if "switch" in facts:
+        switch = facts["switch"]
+        yield f"devices under PCIe switch {switch}" if switch else "devices share no PCIe switch"
+    if nvlinks := facts.get("nvlinks"):
+        yield f"NVLinks: {nvlinks['weakest']} on the weakest pair, {nvlinks['total']} in all"

@@ -1,0 +1,26 @@
+"""The binder's books, rebuilt from a snapshot for `explain` and `fleet`."""
+
+from msgspec.structs import replace
+
+from isolcpuset.manifests.files import Objects
+from isolcpuset.manifests.nodes import to_node
+from isolcpuset.manifests.pods import to_pod
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.settings import Settings
+
+
+def keyed(pod: Pod) -> Pod:
+    """Names are unique, while in a file a pod copied by hand keeps the UID of its original."""
+    return replace(pod, uid=pod.key)
+
+
+def fleet_of(objects: Objects, settings: Settings) -> Fleet:
+    # A snapshot does not tell when a node last changed, so none counts as resting.
+    fleet = Fleet(replace(settings, gpu_quiet_seconds=0))
+    for node in objects.nodes:
+        fleet.set_node(to_node(node))
+    for pod in objects.pods:
+        if pod.spec.node_name:
+            fleet.confirm(keyed(to_pod(pod)))
+    return fleet

@@ -1,0 +1,158 @@
+"""`isolcpuset simulate`."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+from rich.console import Console
+from rich.progress import Progress
+
+from isolcpuset.cli.cluster.simulate_report import print_comparison, print_placements
+from isolcpuset.cli.cluster.sources import read_files, warn
+from isolcpuset.command import json_option
+from isolcpuset.errors import InputError
+from isolcpuset.manifests.config import load_config
+from isolcpuset.manifests.files import Objects, furnish
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.model.settings import Ranking, Settings
+from isolcpuset.simulator.example import example
+from isolcpuset.simulator.page import render
+from isolcpuset.simulator.simulation import Simulation, simulate
+from isolcpuset.simulator.trace import Outcome, replay
+from isolcpuset.simulator.trace_file import read_trace
+
+_RANKINGS = {ranking.value.casefold(): ranking for ranking in Ranking}
+
+
+@click.command("simulate")
+@click.option("--nodes", metavar="FILE", help="Nodes with their labels; - is standard input.")
+@click.option(
+    "--pods",
+    metavar="FILE",
+    multiple=True,
+    help="Pods and workloads, running and waiting; may be the same file. Repeat it to add more.",
+)
+@click.option("--config", metavar="FILE", help="The scheduler's configuration.")
+@click.option(
+    "--ranking",
+    "rankings",
+    metavar="NAME",
+    multiple=True,
+    type=click.Choice([*_RANKINGS, "all"], case_sensitive=False),
+    help=f"One of {', '.join(each.value for each in Ranking)}. For a trace, repeat it or say all.",
+)
+@click.option("--trace", metavar="FILE", help="Replay these arrivals, and compare rankings.")
+@click.option("--html", metavar="FILE", help="Also draw the result as one web page.")
+@json_option
+def command(
+    *,
+    nodes: str | None,
+    pods: tuple[str, ...],
+    config: str | None,
+    rankings: tuple[str, ...],
+    trace: str | None,
+    html: str | None,
+    as_json: bool,
+) -> None:
+    """Place pods offline, by the binder's rules.
+
+    With no files it runs a built-in example. Pods that do not fit are reported with their
+    reason, and the exit status is still 0.
+
+    \b
+    Example:
+      isolcpuset simulate --html fleet.html
+      kubectl get nodes,pods,deployments,statefulsets,replicasets -A -o yaml > dump.yaml
+      isolcpuset simulate --nodes dump.yaml --pods dump.yaml --pods new.yaml --json
+      isolcpuset simulate --nodes dump.yaml --pods dump.yaml --trace day.yaml --ranking all
+    """
+    variants = _variants(load_config(config).placement, rankings)
+    if trace is None and len(variants) > 1:
+        raise InputError("several rankings need --trace", hint="give one --ranking, or a trace")
+    if html is not None:
+        _check_page(html, trace=trace, inputs=filter(None, (nodes, *pods, config)))
+    built_in = nodes is None and not pods
+    objects = example() if built_in else _read(nodes, pods)
+    warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
+    warn(
+        f"no PriorityClass {name}, so its pods have priority 0" for name in objects.unknown_classes
+    )
+    console = Console(markup=False, emoji=False, highlight=False)
+    if trace is not None:
+        outcomes = _compare(objects, trace, variants)
+        if as_json:
+            click.echo(json.dumps({"rankings": [o.to_document() for o in outcomes]}, indent=2))
+        else:
+            print_comparison(console, outcomes)
+        return
+    simulation = simulate(
+        objects.nodes, objects.pods, variants[0], advise=True, surroundings=objects.surroundings
+    )
+    warn(simulation.warnings())
+    if html is not None:
+        _write_page(html, simulation)
+    if as_json:
+        click.echo(json.dumps(simulation.to_document(), indent=2))
+        return
+    if built_in:
+        console.print("A built-in example. Give --nodes and --pods to try your own.\n", style="dim")
+    print_placements(console, simulation)
+
+
+def _variants(settings: Settings, names: Sequence[str]) -> list[Settings]:
+    chosen = dict.fromkeys(_RANKINGS if "all" in names else names)
+    return [replace(settings, ranking=_RANKINGS[name]) for name in chosen] or [settings]
+
+
+def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
+    if nodes is None or not pods:
+        raise InputError(
+            "--nodes and --pods go together", hint="give both, or neither for the built-in example"
+        )
+    return read_files(nodes, pods)
+
+
+def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
+    storage = furnish(Fleet(), objects.surroundings)
+    arrivals = read_trace(path, [*objects.templates, *objects.pods], storage)
+    start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
+    warn(start.warnings())
+    problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
+    warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
+    nodes, running = start.fleet.nodes(), start.fleet.pods()
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
+    ) as bar:
+        tasks = [bar.add_task(each.ranking.value, total=len(arrivals)) for each in variants]
+        return [
+            replay(
+                nodes,
+                arrivals,
+                settings,
+                running=running,
+                surroundings=objects.surroundings,
+                tick=partial(bar.advance, task),
+            )
+            for settings, task in zip(variants, tasks, strict=True)
+        ]
+
+
+def _check_page(path: str, *, trace: str | None, inputs: Iterable[str]) -> None:
+    if trace is not None:
+        raise InputError("--html draws one placement, not a trace", hint="drop --html or --trace")
+    if path == "-":
+        raise InputError("standard output carries the report", hint="give --html a file name")
+    if any(Path(path).resolve() == Path(each).resolve() for each in inputs):
+        raise InputError(f"--html would overwrite the input {path}", hint="name another file")
+
+
+def _write_page(path: str, simulation: Simulation) -> None:
+    page = render(simulation)
+    try:
+        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error

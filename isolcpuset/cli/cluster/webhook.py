@@ -1,0 +1,36 @@
+"""`isolcpuset webhook`."""
+
+from pathlib import Path
+
+import click
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+@click.command("webhook")
+@click.option("--config", type=_FILE, help="volcano-admission.conf. Default: no resource groups.")
+@click.option("--listen", metavar="HOST:PORT", required=True, help="Serve /pods/mutate here.")
+@click.option("--tls-cert", type=_FILE, required=True, help="The certificate chain, as PEM.")
+@click.option("--tls-key", type=_FILE, required=True, help="Its key, as PEM.")
+def command(*, config: Path | None, listen: str, tls_cert: Path, tls_key: Path) -> None:
+    """Complete pods that have a request, and apply Volcano's resource groups.
+
+    A mutating admission webhook, which needs no credentials. It reloads its files when they
+    change, and runs until SIGTERM or Ctrl-C.
+
+    \b
+    Example:
+      isolcpuset webhook --config volcano-admission.conf --listen 127.0.0.1:8443 \\
+          --tls-cert tls.crt --tls-key tls.key
+    """
+    # `isolcpuset --help` loads this module, and has no use for aiohttp.
+    from isolcpuset.parsing.fields import Field
+    from isolcpuset.serving.address import address
+    from isolcpuset.serving.logs import start_logging
+    from isolcpuset.serving.tasks import run_until_signal
+    from isolcpuset.webhook.server import serve
+
+    where = address(Field(listen, "--listen"))
+    assert where is not None
+    start_logging("text", "info")
+    run_until_signal(serve(where, config=config, cert=tls_cert, key=tls_key))

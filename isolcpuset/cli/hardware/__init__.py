@@ -1,0 +1,1 @@
+"""Commands that describe one machine's hardware, and their rendering."""

@@ -1,0 +1,51 @@
+"""`isolcpuset labels`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from isolcpuset.command import json_option
+from isolcpuset.discovery.capture import opened
+from isolcpuset.discovery.hints import NO_HINTS, Hints, hint_options
+from isolcpuset.discovery.machine import discover
+from isolcpuset.errors import InputError
+from isolcpuset.topology.document import load
+from isolcpuset.topology.labels import as_lines, encode
+
+
+@click.command("labels")
+@click.option(
+    "--from",
+    "source",
+    metavar="FILE",
+    help="Encode a topology file, or standard input for -, not this machine.",
+)
+@click.option(
+    "--root",
+    type=click.Path(exists=True, path_type=Path),
+    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
+)
+@hint_options
+@json_option
+def command(source: str | None, root: Path | None, hints: Hints, as_json: bool) -> None:
+    """Print this node's labels, one key=value a line.
+
+    \b
+    Example:
+      isolcpuset labels
+      kubectl label --overwrite node n1 $(isolcpuset labels --from topology.json)
+    """
+    if source is None:
+        with opened(root or Path("/")) as folder:
+            labels = encode(discover(folder, hints))
+    elif root is not None:
+        raise InputError("--from and --root both name a machine", hint="give one of them")
+    elif hints != NO_HINTS:
+        raise InputError(
+            "--from reads a finished topology, which discovery's options cannot change",
+            hint="give them to `isolcpuset topology --json`",
+        )
+    else:
+        labels = encode(load(source))
+    click.echo(json.dumps(labels, indent=2) if as_json else as_lines(labels))

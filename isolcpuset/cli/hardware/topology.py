@@ -1,0 +1,63 @@
+"""`isolcpuset topology`."""
+
+import json
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from isolcpuset.cli.hardware.topology_nvlink import draw_nvlinks
+from isolcpuset.cli.hardware.topology_tree import draw
+from isolcpuset.command import json_option
+from isolcpuset.discovery import capture
+from isolcpuset.discovery.hints import Hints, hint_options
+from isolcpuset.discovery.machine import discover
+from isolcpuset.host import sysfs
+from isolcpuset.topology.document import to_document
+from isolcpuset.topology.model import Topology
+
+
+@click.command("topology")
+@click.option(
+    "--root",
+    type=click.Path(exists=True, path_type=Path),
+    default="/",
+    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
+)
+@click.option(
+    "--capture",
+    "archive",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Also save what was read, as a .tar.gz without serial numbers or IP addresses.",
+)
+@hint_options
+@json_option
+def command(root: Path, archive: Path | None, hints: Hints, as_json: bool) -> None:
+    """Show this machine's CPUs, memory, GPUs and NICs.
+
+    With --json it prints the topology file that `isolcpuset labels --from` reads.
+
+    \b
+    Example:
+      isolcpuset topology
+      isolcpuset topology --json > topology.json
+      isolcpuset topology --capture node.tar.gz
+    """
+    with capture.opened(root) as folder:
+        topology = _captured(folder, hints, archive) if archive else discover(folder, hints)
+    if as_json:
+        click.echo(json.dumps(to_document(topology), indent=2))
+        return
+    console = Console()
+    console.print(draw(topology))
+    if matrix := draw_nvlinks(topology):
+        console.print(matrix)
+
+
+def _captured(root: Path, hints: Hints, archive: Path) -> Topology:
+    with sysfs.recording() as journal:
+        try:
+            return discover(root, hints)
+        finally:  # a failure is what a bug report most needs to show
+            capture.save(archive, root, journal)
+            click.echo(f"saved {archive}; it holds MACs and GPU UUIDs, as labels do", err=True)

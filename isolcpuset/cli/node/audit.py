@@ -1,0 +1,96 @@
+"""`isolcpuset audit`."""
+
+import json
+import re
+from collections import Counter
+
+import click
+
+from isolcpuset.checks.audit import Finding, audit
+from isolcpuset.command import json_option, printable
+from isolcpuset.daemon.state.pools import in_force
+from isolcpuset.topology.cpuset import CpuSet
+
+_COLOURS = {"movable": "red", "pending": "yellow", "unmovable": "dim", "allowed": "green"}
+
+
+@click.command("audit")
+@click.option(
+    "--isolated", metavar="LIST", help="The CPUs to audit.  [default: the daemon's, or isolcpus=]"
+)
+@click.option(
+    "--allow",
+    multiple=True,
+    metavar="PATTERN",
+    help="A task name or cgroup that belongs there, for workloads pinned by other means.",
+)
+@json_option
+def command(isolated: str | None, allow: tuple[str, ...], as_json: bool) -> None:
+    """Name everything else that can run or fire on an isolated CPU.
+
+    It only reads, and needs no daemon. Exits with 1 if something there could be moved away.
+
+    \b
+    Example:
+      isolcpuset audit --isolated 4-15 --allow '/system.slice/vpp.service'
+    """
+    layout = in_force(isolated)
+    findings = audit(layout.isolated & layout.online, layout.jailed & layout.online, allow)
+    counts = Counter(finding.verdict for finding in findings)
+    if as_json:
+        report = {
+            "isolated": layout.isolated,
+            "clean": not counts["movable"],
+            "findings": [
+                {key: value for key, value in vars(finding).items() if value is not None}
+                for finding in findings
+            ],
+        }
+        click.echo(json.dumps(report, indent=2, default=str))
+    else:
+        _draw(findings)
+        click.echo(
+            f"CPUs {layout.isolated}: {counts['movable']} movable intruders,"
+            f" {counts['pending']} moves pending, {counts['unmovable']} unmovable."
+        )
+    raise SystemExit(1 if counts["movable"] else 0)
+
+
+def _draw(findings: list[Finding]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    # A row for each thing to act on; the hundreds of per-CPU threads share a few.
+    rows: dict[tuple[object, ...], list[Finding]] = {}
+    for f in sorted(findings, key=lambda f: list(_COLOURS).index(f.verdict)):
+        rows.setdefault((f.verdict, f.kind, f.remedy, f.cgroup), []).append(f)
+    table = Table("Verdict", "Kind", "What", "CPUs", "Remedy", box=box.SIMPLE_HEAD, pad_edge=False)
+    for column in table.columns:
+        column.overflow = "fold"
+    for alike in rows.values():
+        first = alike[0]
+        table.add_row(
+            Text(first.verdict, _COLOURS[first.verdict]),
+            first.kind,
+            Text(_describe(alike)),
+            str(CpuSet.union(finding.cpus for finding in alike)),
+            Text(first.remedy),
+        )
+    if rows:
+        Console().print(table)
+
+
+def _describe(alike: list[Finding]) -> str:
+    first = alike[0]
+    if len(alike) == 1:
+        text = first.name if first.id is None else f"{first.name} [{first.id}]"
+    else:
+        families = Counter(
+            re.sub(r"/.*", "", f.name) if f.cgroup is None else f.name for f in alike
+        )
+        text = ", ".join(name if n == 1 else f"{name} ({n})" for name, n in families.items())
+    if first.cgroup:
+        text += f" in pod {first.pod}" if first.pod else f" in {first.cgroup}"
+    return printable(text)

@@ -1,0 +1,58 @@
+"""`isolcpuset doctor`."""
+
+import json
+from pathlib import Path
+
+import click
+
+from isolcpuset.checks import doctor
+from isolcpuset.command import json_option, printable
+from isolcpuset.daemon.state import config as settings
+from isolcpuset.daemon.state.pools import in_force
+from isolcpuset.errors import InputError
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+@click.command("doctor")
+@click.option("--isolated", metavar="LIST", help="The CPUs that you mean to isolate.")
+@click.option(
+    "--config",
+    "config_file",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help=f"The daemon's settings.  [default: {settings.DEFAULT_FILE}]",
+)
+@json_option
+def command(isolated: str | None, config_file: Path | None, as_json: bool) -> None:
+    """Check that this node can isolate CPUs well, and recommend kernel arguments.
+
+    It only reads. Exits with 1 if a check fails; warnings do not count.
+
+    \b
+    Example:
+      isolcpuset doctor --isolated 4-15
+    """
+    configured = settings.load(config_file).isolated
+    if isolated is None and configured is not None:
+        isolated = str(configured)
+    try:
+        layout = in_force(isolated)
+        checks, arguments = list(doctor.examine(layout)), doctor.kernel_arguments(layout)
+    except InputError as error:
+        if isolated is not None:
+            raise
+        checks, arguments = [doctor.Check("isolated CPUs", "failed", error.message, error.hint)], ""
+    failed = any(check.result == "failed" for check in checks)
+    if as_json:
+        report = {"ok": not failed, "checks": list(map(vars, checks)), "kernelArguments": arguments}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        for check in checks:
+            result = click.style(check.result.ljust(8), fg=_COLOURS[check.result])
+            click.echo(f"{result}{click.style(check.name, bold=True)}: {printable(check.detail)}")
+            if check.remedy:
+                click.echo(f"{'':8}-> {check.remedy}")
+        if arguments:
+            click.echo(f"\nRecommended kernel arguments:\n  {arguments}")
+    raise SystemExit(int(failed))

@@ -1,0 +1,1 @@
+"""Making the kernel agree with the wanted state: plan, apply, read back."""

@@ -1,0 +1,131 @@
+"""The one place that moves the node towards the wanted state: plan, apply, read back."""
+
+import errno
+import logging
+import os
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from isolcpuset.daemon.enforce import dropins, tuning
+from isolcpuset.daemon.enforce.cpusets.base import Cpusets
+from isolcpuset.daemon.enforce.steps import Step, Write
+from isolcpuset.daemon.state.checkpoint import Store, Undo
+from isolcpuset.daemon.state.ledger import Seat
+from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.errors import Error
+from isolcpuset.host import units
+from isolcpuset.host.units import Systemd
+from isolcpuset.topology.cpuset import CpuSet
+
+log = logging.getLogger(__name__)
+
+# Seconds before each round. The kernel frees a dead cgroup's CPUs a moment after its removal.
+_ROUNDS = (0, 0, 0.02, 0.1, 0.3)
+# How kernels refuse to move an interrupt that they place themselves.
+_MANAGED = (errno.EIO, errno.EPERM)
+
+
+class Reconciler:
+    def __init__(self, cpusets: Cpusets, store: Store, undo: Undo, anchors: set[str]) -> None:
+        self.cpusets = cpusets
+        self.undo = undo
+        self.systemd = Systemd()
+        self.changes = 0  # steps that the kernel has taken
+        self._store = store
+        self._anchors = anchors  # wherever something of ours may stand
+        self._unmovable: set[Step] = set()
+
+    def seat(self, layout: Layout, seats: Collection[Seat], *, lift_quota: bool) -> list[str]:
+        """Build the jail and exactly these seats. Returns what could not be done."""
+
+        def plan() -> Iterator[Step]:
+            # A holder may exit, and its cgroup go, between two rounds.
+            standing = [s for s in seats if self.cpusets.can_stand(s)]
+            yield from self.cpusets.plan(layout, standing, self._anchors)
+            yield from tuning.plan_loans(seats, self.undo.files, lift_quota=lift_quota)
+
+        wanted = {seat.anchor for seat in seats}
+        self._anchors |= wanted
+        problems = self.converge(plan)
+        if problems and (steps := list(self.cpusets.plan_unblocking(layout, seats))):
+            self._apply(steps)
+            problems = self.converge(plan)
+        if not problems:
+            returned = tuning.returnable(seats, self.undo.files, lift_quota=lift_quota)
+            if returned or self._anchors != wanted:
+                self._tell_stopped_services(layout)
+            self._forget(returned)
+            self._anchors = wanted
+        return problems
+
+    def surround(self, layout: Layout) -> list[str]:
+        """Keep the drop-ins in place, and interrupts and kernel work away."""
+        problems = self.converge(lambda: dropins.plan(layout, dict(self.cpusets.jailed_units)))
+        steps = [step for step in tuning.plan_masks(layout) if step not in self._unmovable]
+        for step, error in self._apply(steps).items():
+            code = getattr(error, "errno", None)
+            if code in _MANAGED:
+                self._unmovable.add(step)
+            elif code != errno.ENOENT:  # such as ENOSPC, when the jail is out of IRQ vectors
+                problems.append(f"cannot {step}: {_reason(error)}")
+        self._forget([path for path in self._vanished() if not units.has_properties(path.parent)])
+        return problems
+
+    def converge(self, plan: Callable[[], Iterable[Step]]) -> list[str]:
+        """Apply until nothing is left to plan. One failed step does not hold up the others."""
+        failures: dict[Step, Exception] = {}
+        for pause in _ROUNDS:
+            steps = list(plan())
+            if not steps:
+                return []
+            if pause:
+                time.sleep(pause)
+                steps = list(plan())
+            failures = self._apply(steps)
+        undone = Error("it does not last")
+        return [f"cannot {step}: {_reason(failures.get(step, undone))}" for step in plan()]
+
+    def _apply(self, steps: Sequence[Step]) -> dict[Step, Exception]:
+        originals = {
+            str(step.path): step.was
+            for step in steps
+            if isinstance(step, Write)
+            and step.was is not None
+            and str(step.path) not in self.undo.files
+        }
+        if originals:
+            self.undo.files |= originals
+            self._store.save(self.undo)
+        failures: dict[Step, Exception] = {}
+        for step in steps:
+            log.debug("%s", step)
+            try:
+                step.apply(self.systemd)
+                self.changes += 1
+            except (OSError, Error) as error:
+                failures[step] = error
+        return failures
+
+    def _vanished(self) -> list[Path]:
+        return [Path(name) for name in self.undo.files if not os.path.exists(name)]
+
+    def _tell_stopped_services(self, layout: Layout) -> None:
+        """Or they would start again with the CPUs and the quota of their last grant."""
+        for path in self._vanished():
+            value = self.undo.files[str(path)]
+            if path.name == "cpuset.cpus":
+                value = str(layout.confine(CpuSet.parse(value)))
+            with suppress(FileNotFoundError, Error):
+                Write(path, value).apply(self.systemd)
+
+    def _forget(self, paths: Collection[Path]) -> None:
+        if paths:
+            for path in paths:
+                del self.undo.files[str(path)]
+            self._store.save(self.undo)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

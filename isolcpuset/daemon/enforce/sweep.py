@@ -1,0 +1,74 @@
+"""Finding the tasks that could run on an isolated CPU uninvited, and moving them."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from isolcpuset.daemon.enforce.cpusets.base import is_seated
+from isolcpuset.daemon.enforce.cpusets.v1 import JAILED
+from isolcpuset.daemon.enforce.steps import write
+from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.host import cgroups, tasks
+from isolcpuset.host.tasks import Task
+from isolcpuset.topology.cpuset import CpuSet
+
+
+@dataclass
+class Tally:
+    moved: int = 0
+    unmovable: int = 0  # as of the last sweep; the other two add up
+    vanished: int = 0
+
+
+def intruders(isolated: CpuSet) -> Iterator[tuple[Task, CpuSet]]:
+    """Each task without a seat whose affinity has isolated CPUs, with that affinity."""
+    for tid in tasks.everyone():
+        mask = tasks.affinity(tid)
+        if mask & isolated and not is_seated(tid) and (task := tasks.read(tid)):
+            yield task, mask
+
+
+def loose() -> list[Task]:
+    """The tasks that no cpuset confines, among them nearly all kernel threads."""
+    root = cgroups.MOUNT if cgroups.version() == 2 else cgroups.V1_CPUSET
+    return [task for tid in cgroups.threads(root) if (task := tasks.read(tid))]
+
+
+def sweep(layout: Layout, tally: Tally, *, first: bool) -> dict[Task, CpuSet]:
+    """Returns the movable intruders, each with the isolated CPUs that it had.
+
+    The first sweep also pins loose tasks that are in the jail by luck: without a mask of
+    their own, the kernel widens them whenever a partition changes."""
+    found = {}
+    if first or cgroups.version() == 1:
+        found = {task.tid: task for task in loose() if task.movable and (first or not task.kernel)}
+    masks = dict(intruders(layout.isolated))
+    found |= {task.tid: task for task in masks}
+    jail(found.values(), layout, tally)
+    return {task: mask & layout.isolated for task, mask in masks.items() if task.movable}
+
+
+def jail(found: Iterable[Task], layout: Layout, tally: Tally) -> None:
+    tally.unmovable = 0
+    for task in found:
+        if not task.movable:
+            tally.unmovable += 1
+            continue
+        try:
+            mask = layout.confine(tasks.affinity(task.tid))
+            if (
+                not task.kernel
+                and cgroups.version() == 1
+                and cgroups.of_task(task.tid, "cpuset") == "/"
+            ):
+                write(cgroups.threads_file(JAILED), task.tid)
+            os.sched_setaffinity(task.tid, mask)
+            tally.moved += 1
+        except ProcessLookupError:
+            tally.vanished += 1
+        except OSError as error:
+            # Its cpuset has no jailed CPU, or it is a SCHED_DEADLINE task.
+            if error.errno not in (errno.EINVAL, errno.EBUSY):
+                raise
+            tally.unmovable += 1

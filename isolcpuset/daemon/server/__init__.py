@@ -1,0 +1,1 @@
+"""The daemon's entrances: its sockets, its gRPC services and systemd's notifications."""

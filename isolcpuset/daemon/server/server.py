@@ -1,0 +1,88 @@
+"""The daemon's life: own the node, build the jail, serve, and leave everything standing."""
+
+import asyncio
+import logging
+import resource
+import signal
+from contextlib import suppress
+from dataclasses import astuple
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from isolcpuset.daemon.manager import lifecycle
+from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.server import sd_notify, service
+from isolcpuset.daemon.server.peer_proxy import Relay
+from isolcpuset.daemon.server.worker import Worker
+from isolcpuset.daemon.state.checkpoint import Store
+from isolcpuset.daemon.state.config import Config
+from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.rpc import daemon_pb2_grpc as stubs
+from isolcpuset.rpc.paths import ADMIN_SOCKET, PRIVATE_DIR, SOCKET
+
+log = logging.getLogger(__name__)
+
+# On the filesystem, in the private folder: anyone could reach an abstract socket.
+_INNER_SOCKET = PRIVATE_DIR / "inner.sock"
+_PUBLIC_LIMITS = (
+    ("grpc.max_receive_message_length", 64 << 10),
+    ("grpc.max_concurrent_streams", 16),
+)
+
+
+def run(config: Config, layout: Layout) -> None:
+    lifecycle.check_privileges()
+    sd_notify.start_logging()
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    store = Store(PRIVATE_DIR)
+    with store.lock():
+        asyncio.run(_serve(lifecycle.take_over(config, layout, store)))
+
+
+async def _serve(node: Node) -> None:
+    worker, relay = Worker(node), Relay(SOCKET, _INNER_SOCKET)
+    public, private = grpc.aio.server(options=_PUBLIC_LIMITS), grpc.aio.server()
+    stubs.add_DaemonServicer_to_server(service.Daemon(worker, relay), public)  # type: ignore[no-untyped-call]
+    stubs.add_AdminServicer_to_server(service.Admin(worker), private)  # type: ignore[no-untyped-call]
+    await _start(public, "isolcpuset.v1.Daemon", f"unix:{_INNER_SOCKET}")
+    await _start(private, "isolcpuset.v1.Admin", f"unix:{ADMIN_SOCKET}")
+    relay.listen()
+
+    summary = f"isolated {node.layout.isolated}, jailed {node.layout.jailed} ({node.cpusets.mode})"
+    log.info("%s; %d tasks moved, %d unmovable, %d vanished", summary, *astuple(node.tally))
+    for missing in node.cpusets.missing:
+        log.warning("not guaranteed in full: %s", missing)
+    sd_notify.notify(f"READY=1\nSTATUS={summary}")
+
+    running = asyncio.gather(worker.reconcile_forever(relay.listen), _feed_watchdog(worker))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            await running
+    finally:
+        sd_notify.notify("STOPPING=1")
+        await relay.close()
+        await asyncio.gather(public.stop(None), private.stop(None))
+
+
+async def _start(server: Any, name: str, address: str) -> None:
+    checker = health.aio.HealthServicer()
+    await checker.set(name, health_pb2.HealthCheckResponse.SERVING)
+    health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+    reflection.enable_server_reflection(
+        [name, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
+    server.add_insecure_port(address)
+    await server.start()
+
+
+async def _feed_watchdog(worker: Worker) -> None:
+    """Through the worker, so that systemd restarts a daemon whose one thread is stuck."""
+    while seconds := sd_notify.watchdog_seconds():
+        await worker.do(lambda _: sd_notify.notify("WATCHDOG=1"))
+        await asyncio.sleep(seconds / 4)

@@ -1,0 +1,158 @@
+"""The gRPC services: messages in, one job for the worker, a status code out."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import grpc
+
+from isolcpuset.daemon.manager import autojoin, callers, eal, joining
+from isolcpuset.daemon.manager.callers import Caller
+from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.server import messages
+from isolcpuset.daemon.server.peer_proxy import Relay
+from isolcpuset.daemon.server.worker import Worker
+from isolcpuset.daemon.state.errors import Invalid, NoGrant, Refusal
+from isolcpuset.errors import Error
+from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.topology.cpuset import CpuSet
+
+T = TypeVar("T")
+Context = Any  # grpc.aio.ServicerContext
+MAX_LATENCY_US = 2**31 - 2  # the kernel keeps S32_MAX for "no limit"
+
+
+class Daemon:
+    def __init__(self, worker: Worker, relay: Relay) -> None:
+        self._worker = worker
+        self._relay = relay
+
+    async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinReply:
+        wish = joining.Wish(
+            groups=request.groups,
+            count=request.cpus,
+            smt=request.smt,
+            numa=request.numa if request.HasField("numa") else None,
+            threads=request.threads,
+            wake_latency_us=request.wake_latency_us
+            if request.HasField("wake_latency_us")
+            else None,
+        )
+
+        def join(node: Node, caller: Caller) -> pb.JoinReply:
+            seat, groups = joining.join(node, caller, wish)
+            return pb.JoinReply(
+                cpus=str(seat.cpus),
+                numa=seat.mems,
+                groups=map(messages.group, groups),
+                eal_args=eal.arguments(groups, pod=not caller.on_host),
+                warnings=node.cautions(seat),
+            )
+
+        async with _refusals(context):
+            if not 0 <= request.wait_seconds < math.inf:
+                raise Invalid("wait_seconds is negative or not finite", hint="0 does not wait")
+            if request.wake_latency_us > MAX_LATENCY_US:
+                raise Invalid(f"wake_latency_us is over {MAX_LATENCY_US}", hint="leave it out")
+            deadline = time.monotonic() + request.wait_seconds
+            while True:
+                changed = self._worker.changed
+                try:
+                    reply = await self._as_caller(context, join)
+                    break
+                except NoGrant:
+                    if (left := deadline - time.monotonic()) <= 0:
+                        raise
+                with suppress(asyncio.TimeoutError):
+                    await asyncio.wait_for(changed.wait(), left)
+            self._worker.reconcile_on_exit(self._relay.peer(context.peer())[0].pid)
+        return reply
+
+    async def Pin(self, request: pb.PinRequest, context: Context) -> pb.PinReply:
+        async with _refusals(context):
+            await self._as_caller(
+                context, lambda n, c: joining.pin(n, c, request.thread, request.cpu)
+            )
+        return pb.PinReply()
+
+    async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveReply:
+        async with _refusals(context):
+            await self._as_caller(context, lambda n, c: joining.leave(n, c, request.threads))
+        return pb.LeaveReply()
+
+    async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
+        async with _refusals(context):
+            peer, tenant = self._relay.peer(context.peer())
+            caller = callers.identify(peer)
+            if not callers.sees_all(caller):
+                return messages.seen_from_container(self._worker.status, caller.pod_uid)
+            async with tenant.turn:
+                isolated = CpuSet.parse(self._worker.status.isolated)
+                reply = pb.StatusReply(
+                    intruders=await asyncio.to_thread(messages.intruders, isolated)
+                )
+            reply.MergeFrom(self._worker.status)
+        return reply
+
+    async def Watch(
+        self, request: pb.StatusRequest, context: Context
+    ) -> AsyncIterator[pb.StatusReply]:
+        async with _refusals(context):
+            caller = callers.identify(self._relay.peer(context.peer())[0])
+            sees_all = callers.sees_all(caller)
+        sent = None
+        while True:
+            changed, whole = self._worker.changed, self._worker.status
+            view = whole if sees_all else messages.seen_from_container(whole, caller.pod_uid)
+            if view != sent:
+                yield view
+                sent = view
+            await changed.wait()
+
+    async def _as_caller(self, context: Context, job: Callable[[Node, Caller], T]) -> T:
+        peer, tenant = self._relay.peer(context.peer())
+        async with tenant.turn:
+            self._relay.peer(context.peer())  # the connection may have closed during the wait
+            with peer.held() as held:
+                # Were a cancelled call to give up its turn, a tenant could fill the queue.
+                work = asyncio.ensure_future(
+                    self._worker.do(lambda n: job(n, callers.identify(held)))
+                )
+                try:
+                    return await asyncio.shield(work)
+                finally:
+                    if not work.done():
+                        await asyncio.gather(work, return_exceptions=True)
+
+
+class Admin:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    async def SetGrants(self, request: pb.SetGrantsRequest, context: Context) -> pb.SetGrantsReply:
+        offered, unreadable = messages.pod_grants(request)
+
+        def set_pods(node: Node) -> dict[str, str]:
+            node.set_pods(offered)
+            autojoin.join_containers(node)
+            return node.refused
+
+        async with _refusals(context):
+            refused = await self._worker.do(set_pods)
+        return pb.SetGrantsReply(refused=unreadable | refused)
+
+    async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
+        return self._worker.status
+
+
+@asynccontextmanager
+async def _refusals(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        await context.abort(grpc.StatusCode[refusal.code], str(refusal))
+    except (Error, OSError) as error:
+        await context.abort(grpc.StatusCode.INTERNAL, str(error))

@@ -1,0 +1,83 @@
+"""The one thread that works on the node, so that the sockets stay responsive meanwhile."""
+
+import asyncio
+import itertools
+import logging
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+from isolcpuset.daemon.manager import autojoin
+from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.server import messages
+from isolcpuset.errors import Error
+from isolcpuset.rpc import daemon_pb2 as pb
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+THOROUGH_EVERY = 5  # reconcile periods; reading every IRQ and thread costs more than the cpusets
+
+
+class Worker:
+    def __init__(self, node: Node) -> None:
+        self.status: pb.StatusReply = messages.status(node)
+        self.changed = asyncio.Event()  # set, and replaced, when the status changes
+        self._node = node
+        self._thread = ThreadPoolExecutor(1, "node")
+        self._exited = asyncio.Event()
+        self._watched: set[int] = set()
+
+    async def do(self, job: Callable[[Node], T]) -> T:
+        """A job that has started is finished, even if its caller hangs up."""
+        loop = asyncio.get_running_loop()
+
+        def work() -> T:
+            try:
+                return job(self._node)
+            finally:
+                loop.call_soon_threadsafe(self._publish, messages.status(self._node))
+
+        return await loop.run_in_executor(self._thread, work)
+
+    def reconcile_on_exit(self, pid: int) -> None:
+        """The timer would notice too, but later."""
+        loop = asyncio.get_running_loop()
+
+        def exited(pidfd: int) -> None:
+            loop.remove_reader(pidfd)
+            os.close(pidfd)
+            self._watched.discard(pid)
+            self._exited.set()
+
+        if pid not in self._watched:
+            with suppress(OSError):
+                pidfd = os.pidfd_open(pid)
+                loop.add_reader(pidfd, exited, pidfd)
+                self._watched.add(pid)
+
+    async def reconcile_forever(self, after_each: Callable[[], None]) -> None:
+        period = self._node.config.reconcile_seconds
+        for turn in itertools.count(1):
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._exited.wait(), period)
+            self._exited.clear()
+            try:
+                await self.do(partial(_reconcile, thorough=turn % THOROUGH_EVERY == 0))
+                after_each()
+            except (Error, OSError) as error:
+                log.error("cannot reconcile: %s", error)
+
+    def _publish(self, status: pb.StatusReply) -> None:
+        if status != self.status:
+            self.status = status
+            self.changed.set()
+            self.changed = asyncio.Event()
+
+
+def _reconcile(node: Node, *, thorough: bool) -> None:
+    node.reconcile(thorough=thorough)
+    autojoin.join_containers(node)

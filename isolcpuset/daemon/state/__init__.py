@@ -1,0 +1,1 @@
+"""What the node should look like: settings, CPU pools, the ledger and its checkpoint."""

@@ -1,0 +1,100 @@
+"""A capture: what discovery read, as a tar archive of `sys/`, `proc/` and `run/`."""
+
+import io
+import os
+import posixpath
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from lzma import LZMAError
+from pathlib import Path
+
+from isolcpuset.discovery.scrub import scrub
+from isolcpuset.errors import InputError
+
+MAX_MEMBERS = 500_000
+MAX_BYTES = 1 << 30
+_MAX_HOPS = 40  # the kernel's own limit on links in one path
+_HINT = "`isolcpuset topology --capture FILE` makes one"
+
+
+def save(path: Path, root: Path, journal: Mapping[str, bytes | None]) -> None:
+    """Write what `sysfs.recording` collected. Files that were only listed are left out."""
+    links: dict[str, str] = {}
+    members: dict[str, bytes | None] = {}
+    for seen, content in journal.items():
+        name = _resolve(root, os.path.relpath(seen, root), links)
+        if name and content is not None:
+            members[name] = scrub(name, content)
+        elif name and (root / name).is_dir():
+            members.setdefault(name, None)
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w:gz") as archive:
+        for name in sorted(members.keys() | links.keys()):
+            member, content = tarfile.TarInfo(name), members.get(name)
+            if name in links:
+                member.type, member.linkname = tarfile.SYMTYPE, links[name]
+            elif content is None:
+                member.type, member.mode = tarfile.DIRTYPE, 0o755
+            else:
+                member.size = len(content)
+            archive.addfile(member, io.BytesIO(content or b""))
+    try:
+        path.write_bytes(data.getvalue())
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error
+
+
+@contextmanager
+def opened(root: Path) -> Iterator[Path]:
+    """A folder as it is, or an archive unpacked for the length of the block."""
+    if root.is_dir():
+        yield root
+        return
+    with tempfile.TemporaryDirectory(prefix="isolcpuset-") as scratch:
+        folder = Path(scratch).resolve()
+        try:
+            _unpack(root, folder)
+        except (tarfile.TarError, EOFError, ValueError, zlib.error, LZMAError, OSError) as error:
+            cause = "it is no tar archive" if "\n" in str(error) else error
+            raise InputError(f"cannot unpack {root}: {cause}", hint=_HINT) from error
+        # Other tools' captures keep the tree in a folder of its own.
+        yield next((tree for tree in folder.iterdir() if (tree / "sys/devices").is_dir()), folder)
+
+
+def _resolve(root: Path, path: str, links: dict[str, str]) -> str | None:
+    """Where a path leads, below the root, adding to `links` each link on the way."""
+    name, parts, hops = "", path.split("/"), 0
+    while parts:
+        name = posixpath.normpath(posixpath.join(name, parts.pop(0)))
+        if name.split("/")[0] in ("..", "") or hops > _MAX_HOPS:
+            return None
+        if name in links or (root / name).is_symlink():
+            links[name] = links.get(name) or os.readlink(root / name)
+            name, parts, hops = posixpath.dirname(name), links[name].split("/") + parts, hops + 1
+    return name
+
+
+def _unpack(path: Path, folder: Path) -> None:
+    """Links come last, so nothing is written through one, and none may lead out of the folder."""
+    links: dict[Path, str] = {}
+    size = 0
+    with tarfile.open(path) as archive:
+        for count, member in enumerate(archive):
+            size += member.size
+            if count >= MAX_MEMBERS or size > MAX_BYTES:
+                raise ValueError(f"it holds over {MAX_MEMBERS} files or {MAX_BYTES} bytes")
+            target = Path(os.path.normpath(folder / member.name.lstrip("/")))
+            if not target.is_relative_to(folder):
+                raise ValueError(f"{member.name!r} lies outside it")
+            (target if member.isdir() else target.parent).mkdir(parents=True, exist_ok=True)
+            if member.issym():
+                links[target] = member.linkname
+            elif member.isfile() and (file := archive.extractfile(member)):
+                target.write_bytes(file.read())
+    for link, text in links.items():
+        plain = os.path.normpath(text)  # `..` only leads, so it never follows another link
+        if Path(os.path.normpath(link.parent / plain)).is_relative_to(folder) and not link.exists():
+            link.symlink_to(plain)

@@ -1,0 +1,156 @@
+"""What NVML says of NVIDIA's GPUs, as a plain report that a capture can hold."""
+
+import logging
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from isolcpuset.discovery.gpu.nvlinks import bus_id
+from isolcpuset.errors import InputError
+from isolcpuset.host import sysfs
+
+log = logging.getLogger(__name__)
+
+SAVED = "nvml.json"
+_FALLBACK = "NVML is unavailable (%s): taking GPUs from procfs, which knows no NVLinks"
+_HINT = "capture the machine again, or remove the file"
+_Number = Annotated[int, msgspec.Meta(ge=0, lt=1 << 16)]
+
+
+class Peer(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The far end of one active link. A driver may give either fact without the other."""
+
+    kind: Literal["gpu", "cpu", "switch"] | None = None
+    address: str | None = None
+
+
+class Device(msgspec.Struct, frozen=True, omit_defaults=True):
+    index: _Number
+    address: str
+    minor: _Number | None = None
+    model: str | None = None
+    uuid: str | None = None
+    peers: tuple[Peer, ...] = ()
+    mig: bool = False
+
+
+class Report(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    count: _Number  # lost GPUs are counted, and keep their indexes
+    devices: tuple[Device, ...]
+
+
+def read_report(root: Path) -> Report | None:
+    """The library describes the running machine, so it is asked only if `root` shows that one."""
+    path = root / SAVED
+    if not os.path.ismount(root / "sys"):
+        text = sysfs.read(path)
+        return None if text is None else _decode(path, text)
+    if report := _query():
+        sysfs.note(path, msgspec.json.encode(report).decode())
+    return report
+
+
+def _decode(path: Path, text: str) -> Report:
+    try:
+        report = msgspec.json.decode(text, type=Report)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path}: {error}", hint=_HINT) from error
+    indexes = {device.index for device in report.devices if device.index < report.count}
+    if len(indexes) < len(report.devices):
+        raise InputError(f"{path}: an index is repeated, or is not below `count`", hint=_HINT)
+    if len({device.address for device in report.devices}) < len(report.devices):
+        raise InputError(f"{path}: an address is repeated", hint=_HINT)
+    return report
+
+
+def _query() -> Report | None:
+    try:
+        import pynvml  # large, and of no use to most machines
+    except ImportError:
+        _say_once("nvidia-ml-py is not installed")
+        return None
+    try:
+        pynvml.nvmlInit()
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+            devices = tuple(filter(None, (_device(pynvml, index) for index in range(count))))
+        finally:  # an open session would keep the driver from being unloaded or a GPU from reset
+            pynvml.nvmlShutdown()
+    except pynvml.NVMLError_LibraryNotFound:
+        _say_once("libnvidia-ml.so.1 was not found")
+        return None
+    except pynvml.NVMLError as error:
+        log.warning(_FALLBACK, error)
+        return None
+    if not count:
+        log.warning(_FALLBACK, "it sees no GPU")
+    return Report(1, count, devices) if count else None
+
+
+@cache
+def _say_once(cause: str) -> None:
+    log.warning(_FALLBACK, cause)
+
+
+def _device(nvml: Any, index: int) -> Device | None:
+    try:
+        handle = nvml.nvmlDeviceGetHandleByIndex(index)
+        address = nvml.nvmlDeviceGetPciInfo(handle).busId
+        peers = (_peer(nvml, handle, index, link) for link in range(nvml.NVML_NVLINK_MAX_LINKS))
+        mig_now, _after_reset = _optional(nvml, nvml.nvmlDeviceGetMigMode, handle) or (0, 0)
+        return Device(
+            index,
+            bus_id(address) or address,
+            minor=_optional(nvml, nvml.nvmlDeviceGetMinorNumber, handle),
+            model=_optional(nvml, nvml.nvmlDeviceGetName, handle),
+            uuid=_optional(nvml, nvml.nvmlDeviceGetUUID, handle),
+            peers=tuple(filter(None, peers)),
+            mig=mig_now == nvml.NVML_DEVICE_MIG_ENABLE,
+        )
+    except (nvml.NVMLError, UnicodeError) as error:
+        log.warning("NVML cannot read GPU %d: %s", index, error)
+        return None
+
+
+def _peer(nvml: Any, handle: Any, index: int, link: int) -> Peer | None:
+    try:
+        if not _optional(nvml, nvml.nvmlDeviceGetNvLinkState, handle, link):
+            return None
+        kind = _optional(nvml, nvml.nvmlDeviceGetNvLinkRemoteDeviceType, handle, link)
+        remote = _optional(nvml, nvml.nvmlDeviceGetNvLinkRemotePciInfo, handle, link)
+    except nvml.NVMLError_GpuIsLost:
+        raise
+    except nvml.NVMLError as error:
+        log.warning("leaving out NVLink %d of GPU %d: %s", link, index, error)
+        return None
+    kinds: dict[int, Literal["gpu", "cpu", "switch"]] = {
+        nvml.NVML_NVLINK_DEVICE_TYPE_GPU: "gpu",
+        nvml.NVML_NVLINK_DEVICE_TYPE_IBMNPU: "cpu",
+        nvml.NVML_NVLINK_DEVICE_TYPE_SWITCH: "switch",
+    }
+    if remote is None:
+        return Peer(kinds.get(kind))
+    # A switch that is out of sight, as in a VM, is given an address of all ones, or garbage.
+    try:
+        address = bus_id(remote.busId)
+    except UnicodeError:
+        address = None
+    return Peer(kinds.get(kind, None if address else "switch"), address)
+
+
+def _optional(nvml: Any, call: Callable[..., Any], *arguments: Any) -> Any:
+    """None if the GPU or the driver lacks it. A link past a GPU's last is an invalid argument."""
+    try:
+        return call(*arguments)
+    except (
+        nvml.NVMLError_NotSupported,
+        nvml.NVMLError_FunctionNotFound,
+        nvml.NVMLError_InvalidArgument,
+        UnicodeError,  # some drivers garble the model's name
+    ):
+        return None

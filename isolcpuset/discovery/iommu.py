@@ -1,0 +1,38 @@
+"""IOMMU groups. VFIO opens a group whole, for one user, and only if no kernel driver is in it."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from isolcpuset.discovery import pci
+from isolcpuset.host import sysfs
+
+_NO_DMA = (None, "pci-stub")
+
+
+def group(device: Path) -> int | None:
+    name = sysfs.link_name(device / "iommu_group") or ""
+    return int(name) if name.isascii() and name.isdecimal() else None
+
+
+def unusable(folder: Path, addresses: Iterable[str]) -> dict[str, str]:
+    """Those that cannot go to a pod of their own, with the reason in words.
+
+    A function with a kernel driver is used through its netdev, whatever its group.
+    """
+    # Vendors' variant drivers are named like mlx5_vfio_pci.
+    bound = [address for address in addresses if "vfio" in (pci.driver(folder / address) or "")]
+    members: dict[int | None, list[str]] = {}
+    for address in sysfs.entries(folder) if bound else ():
+        members.setdefault(group(folder / address), []).append(address)
+    reasons = {}
+    for address in bound:
+        if (number := group(folder / address)) is None:
+            continue
+        rivals = (other for other in members.get(number, ()) if other != address)
+        if rival := next((other for other in rivals if _is_active(folder / other)), None):
+            reasons[address] = f"it shares IOMMU group {number} with {rival}"
+    return reasons
+
+
+def _is_active(device: Path) -> bool:
+    return pci.driver(device) not in _NO_DMA and not pci.is_bridge(device)

@@ -1,0 +1,53 @@
+"""A machine's topology, from the sysfs and procfs under a root."""
+
+from pathlib import Path
+
+from isolcpuset.discovery.gpu.gpus import read_gpus
+from isolcpuset.discovery.gpu.nccl_tree import apply_nccl
+from isolcpuset.discovery.gpu.smi_matrix import apply_matrix
+from isolcpuset.discovery.hints import NO_HINTS, Hints
+from isolcpuset.discovery.memory import read_hugepages, read_numa_nodes
+from isolcpuset.discovery.nics import read_nics
+from isolcpuset.discovery.offers import apply_patterns, recall
+from isolcpuset.discovery.pci import read_pci
+from isolcpuset.host import cpus, node_file
+from isolcpuset.topology.cpuset import CpuSet
+from isolcpuset.topology.model import Topology
+
+
+def discover(
+    root: Path = Path("/"), hints: Hints = NO_HINTS, *, last_seen: Topology | None = None
+) -> Topology:
+    """Raises InputError if the CPUs or a hint's file cannot be read. An unreadable device is
+    logged and skipped.
+
+    `last_seen` is an earlier answer, which knows the NICs that have since moved into pods.
+    """
+    processors = cpus.read_cpus(root)
+    nodes = read_numa_nodes(root)
+    devices = read_pci(root, {node.id for node in nodes})
+    inventory = read_gpus(root, devices)
+    topology = Topology(
+        cpus=processors,
+        isolated=_isolated_for_pods(root) & CpuSet(cpu.id for cpu in processors),
+        cpu_model=cpus.read_model(root),
+        hugepages=read_hugepages(root),
+        pci=devices,
+        gpus=inventory.gpus,
+        nvlinks=inventory.nvlinks,
+        nics=read_nics(root, devices),
+        numa_nodes=nodes,
+    )
+    if hints.nccl_xml:
+        topology = apply_nccl(topology, hints.nccl_xml, inventory.on_bus)
+    if hints.nvidia_smi:
+        topology = apply_matrix(topology, hints.nvidia_smi, inventory.nvidia_count)
+    if last_seen:
+        topology = recall(topology, last_seen)
+    return apply_patterns(topology, include=hints.include_nic, exclude=hints.exclude_nic)
+
+
+def _isolated_for_pods(root: Path) -> CpuSet:
+    """The daemon's set less the host's reserve, or the kernel's where no daemon has spoken."""
+    node = node_file.read(root)
+    return node.isolated - node.host_reserve if node else cpus.kernel_isolated(root)

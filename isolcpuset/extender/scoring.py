@@ -1,0 +1,82 @@
+"""The `pigeon-holing` priority of each candidate node."""
+
+import logging
+from collections import OrderedDict
+from hashlib import blake2b
+
+import numpy as np
+
+from isolcpuset.errors import InputError
+from isolcpuset.extender.amounts import NodeView, requests_of
+from isolcpuset.extender.protocol import Arguments
+from isolcpuset.extender.usage import WIDTH, Usage
+from isolcpuset.placement.plugins.objectives import (
+    RESOURCES,
+    Floats,
+    Objective,
+    demand_of,
+    priorities,
+)
+
+log = logging.getLogger(__name__)
+
+REMEMBERED = 20_000
+
+
+class Scorer:
+    """With no `usage`, the nodes' annotations say what is in use."""
+
+    def __init__(
+        self, objective: Objective, usage: Usage | None, *, remembered: int = REMEMBERED
+    ) -> None:
+        self._objective = objective
+        self._usage = usage
+        self._remembered = remembered
+        self._seen: OrderedDict[str, None] = OrderedDict()
+        self._weighed = sorted({*range(objective.resources), objective.prime})
+
+    def scores(self, arguments: Arguments) -> list[int]:
+        """A node of which nothing is known scores 0, and is no part of the fleet."""
+        demand = demand_of(dict(zip(RESOURCES, requests_of(arguments.pod), strict=True)))
+        rows = self._rows(arguments)
+        self._observe(arguments.pod.metadata.uid, demand)
+        known = ~np.isnan(rows[:, 0])
+        columns = np.ascontiguousarray(rows[known].T)
+        used, capacity = columns[: len(RESOURCES)], columns[len(RESOURCES) :]
+        asked = [index for index in self._weighed if demand[index]]
+        fits = np.asarray((used[asked] + demand[asked, None] <= capacity[asked]).all(axis=0))
+        scores = np.zeros(len(rows), dtype=np.int64)
+        scores[known] = priorities(self._objective.values(used, capacity, demand), fits)
+        listed: list[int] = scores.tolist()
+        return listed
+
+    def _rows(self, arguments: Arguments) -> Floats:
+        if arguments.nodes is not None:
+            return np.array([self._row(node) for node in arguments.nodes], float).reshape(-1, WIDTH)
+        if self._usage is None:
+            raise InputError(
+                "got only the names of nodes, and no cluster is watched",
+                hint="set nodeCacheCapable to false, or start with --watch or --kubeconfig",
+            )
+        return self._usage.rows(arguments.names)
+
+    def _row(self, node: NodeView) -> tuple[float, ...]:
+        """One node's bad annotation must not cost the others their scores."""
+        try:
+            used = self._usage.used(node.metadata.name) if self._usage else node.requested()
+            return used + node.capacity()
+        except InputError as error:
+            log.warning("node %s scores 0: %s", node.metadata.name[:253], error)
+            return (np.nan,) * WIDTH
+
+    def _observe(self, uid: str, demand: Floats) -> None:
+        if not uid:  # a retry cannot be told from a new pod
+            self._objective.observe("", demand)
+            self._objective.forget("")
+            return
+        key = blake2b(uid.encode(), digest_size=16).hexdigest()  # the caller chooses the length
+        self._objective.observe(key, demand)
+        self._seen[key] = None
+        self._seen.move_to_end(key)
+        if len(self._seen) > self._remembered:
+            self._objective.forget(self._seen.popitem(last=False)[0])

@@ -1,1 +1,0 @@
-"""Configuration formats: each reads a request from a file, and writes the grant back."""

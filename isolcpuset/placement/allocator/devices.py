@@ -1,0 +1,261 @@
+"""GPUs and NICs for groups that have each been given a NUMA node, or none.
+
+The two are chosen together, since a peer's traffic crosses the links between them.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from isolcpuset.api.request import Group, Traffic
+from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
+from isolcpuset.placement.allocator.uplinks import overflows, silhouette, tree_of
+from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.gpu_sets import Option
+from isolcpuset.placement.hardware.locality import Place, within
+from isolcpuset.placement.hardware.pcie import CARD_ONLY, TO_HOST
+
+PREFERENCE_STEPS = 100  # for NICs that would be nice to have, beyond the steps of a plain fit
+
+
+class Need(NamedTuple):
+    place: Place
+    gpus: int
+    nics: tuple[Traffic, ...]
+    one_switch: bool
+    reach: int | None  # how far its traffic is charged, as `Wiring.lanes` has it; None: to its GPUs
+
+    @staticmethod
+    def of(group: Group, place: Place) -> "Need":
+        reach = None if group.is_peer else TO_HOST
+        return Need(place, group.gpus, group.nics, group.needs_switch, reach)
+
+    def nics_alone(self) -> "Need":
+        """Whatever cannot serve this cannot serve the need itself."""
+        return Need(
+            self.place, 0, self.nics, False, CARD_ONLY if self.reach is None else self.reach
+        )
+
+    def gpus_alone(self) -> "Need":
+        return self._replace(nics=(), reach=TO_HOST)
+
+
+class Stock(NamedTuple):
+    gpus: int
+    rooms: tuple[int, ...]
+    slots: tuple[int, ...]  # counts
+
+
+class Seat(NamedTuple):
+    option: Option
+    ports: tuple[int, ...]  # one for each of the group's interfaces
+    left: Stock
+
+
+class Devices:
+    def __init__(self, vacancy: Vacancy, budget: Budget) -> None:
+        self.budget = budget
+        self._shape = vacancy.shape
+        slots = tuple([mask.bit_count() for mask in vacancy.slots])
+        self.stock = Stock(vacancy.gpu_mask, vacancy.rooms, slots)
+        self._best: dict[tuple[Need, Stock], Seat | None] = {}
+
+    def best_seat(self, need: Need, stock: Stock) -> Seat | None:
+        key = need, stock
+        if key not in self._best:
+            self._best[key] = next(self._seats(need, stock), None)
+        return self._best[key]
+
+    def seat_all(self, needs: Sequence[Need]) -> list[Seat] | None:
+        """Exact. Every seat of the answer has the same `left`: what remains after them all."""
+        if self._exceeds(needs):
+            return None
+        # Each half is a smaller search, and usually it is one of them that fails.
+        if any(need.gpus and need.nics and need.one_switch for need in needs) and not (
+            self._search([need.gpus_alone() for need in needs])
+            and self._search([need.nics_alone() for need in needs])
+        ):
+            return None
+        return self._search(needs)
+
+    def _search(self, needs: Sequence[Need]) -> list[Seat] | None:
+        # Those that are free to take any GPU of their place come after all that are not.
+        def turn(index: int) -> tuple[object, ...]:
+            place, gpus, nics, one_switch, _ = needs[index]
+            largest = max((max(nic.rx, nic.tx) for nic in nics), default=0)
+            return not place, place, not one_switch, -gpus * one_switch, -largest
+
+        order = sorted(range(len(needs)), key=turn)
+        seats: dict[int, Seat] = {}
+        visited = set()
+        stack = [self._seats(needs[order[0]], self.stock)]
+        while stack:
+            if (seat := next(stack[-1], None)) is None:
+                stack.pop()
+                continue
+            seats[order[len(stack) - 1]] = seat
+            if len(stack) == len(order):
+                return [seats[index]._replace(left=seat.left) for index in range(len(needs))]
+            need, (gpus, rooms, slots) = needs[order[len(stack)]], seat.left
+            alike = () if need.one_switch else self._shape.ports_in.get(need.place, ())
+            if (state := (len(stack), gpus, self._form(alike, rooms, slots))) not in visited:
+                visited.add(state)
+                stack.append(self._seats(need, seat.left))
+        return None
+
+    def _form(self, alike: Sequence[int], rooms: Sequence[int], slots: Sequence[int]) -> Hashable:
+        if not alike:
+            return rooms, slots
+        self.budget.spend(len(slots))
+        tree = tree_of(self._shape.wiring, self._shape.ports_in[()], TO_HOST)
+        return silhouette(tree, alike, rooms, slots)
+
+    def _exceeds(self, needs: Sequence[Need]) -> bool:
+        shape, (gpus, rooms, slots) = self._shape, self.stock
+        for place in {need.place for need in needs}:
+            inside = [need for need in needs if within(need.place, place)]
+            if sum(need.gpus for need in inside) > (gpus & shape.gpus_in.get(place, 0)).bit_count():
+                return True
+            # A farther reach is a larger number, and crosses all that a nearer one does.
+            halves = [need.nics_alone() for need in inside if need.nics]
+            for reach in {half.reach or TO_HOST for half in halves}:
+                flows = [nic for h in halves if (h.reach or TO_HOST) >= reach for nic in h.nics]
+                tree = tree_of(shape.wiring, shape.ports_in.get(place, ()), reach)
+                if overflows(flows, tree, rooms, slots):
+                    return True
+        return False
+
+    def _seats(self, need: Need, stock: Stock) -> Iterator[Seat]:
+        """Every way to serve a need that could matter to another, best first."""
+        place, gpus, nics, one_switch, reach = need
+        free = stock.gpus if gpus else 0
+        options, complete = self._shape.mesh.options(
+            free, place, gpus, min(len(nics), 2), one_switch
+        )
+        if one_switch:
+            for option in options:
+                peers = option.gpus if reach is None else reach
+                yield from self._plug(nics, option, option.ports, peers, stock)
+            if not complete:
+                raise OutOfBudget
+            return
+        if not options:
+            return
+        assert reach is not None
+        # Any GPUs will do, so the best whose nearest NICs have room are kept, and only NICs vary.
+        everywhere = self._shape.ports_in.get(place, ()) if nics else ()
+        chosen, tried = options[0], set()
+        for option in options:
+            if option.ports not in tried:
+                tried.add(option.ports)
+                if option.ports == everywhere:
+                    chosen = option
+                    break
+                if seat := self._glance(nics, option, reach, stock):
+                    chosen = option
+                    yield seat
+                    break
+        yield from self._plug(nics, chosen, everywhere, reach, stock, any_will_do=True)
+
+    def _glance(
+        self, nics: Sequence[Traffic], option: Option, reach: int, stock: Stock
+    ) -> Seat | None:
+        """A seat on the option's own NICs, if one is easily found."""
+        budget, allowed = self.budget, PREFERENCE_STEPS + 2 * len(nics)
+        self.budget = Budget(allowed)
+        try:
+            return next(self._plug(nics, option, option.ports, reach, stock), None)
+        except OutOfBudget:
+            return None
+        finally:
+            spent, self.budget = allowed - self.budget.steps, budget
+            budget.spend(spent)
+
+    def _plug(
+        self,
+        nics: Sequence[Traffic],
+        option: Option,
+        ports: tuple[int, ...],
+        peers: int,
+        stock: Stock,
+        *,
+        any_will_do: bool = False,
+    ) -> Iterator[Seat]:
+        """Each way to find a NIC for every interface, the largest interface first."""
+        gpus = stock.gpus & ~option.gpus
+        if not nics:
+            self.budget.spend()
+            yield Seat(option, (), Stock(gpus, stock.rooms, stock.slots))
+            return
+        if len(nics) == 1:
+            for port, rooms, slots in self._carriers(nics[0], ports, peers, *stock[1:]):
+                yield Seat(option, (port,), Stock(gpus, rooms, slots))
+            return
+        tree = tree_of(self._shape.wiring, ports, CARD_ONLY if peers > 0 else peers)
+        if overflows(nics, tree, *stock[1:]):
+            self.budget.spend()
+            return
+        alike = ports if any_will_do else ()
+        order = sorted(range(len(nics)), key=lambda number: -max(nics[number].rx, nics[number].tx))
+        chosen = [0] * len(nics)
+        visited = set()
+        stuck = False  # bounds are worth their cost once the plain choice has failed
+        stack = [self._carriers(nics[order[0]], ports, peers, *stock[1:])]
+        while stack:
+            found = next(stack[-1], None)
+            if found is None:
+                stack.pop()
+                stuck = True
+            elif (state := self._form(alike, *found[1:])) not in visited:
+                visited.add(state)
+                chosen[order[len(stack) - 1]] = found[0]
+                if len(stack) == len(nics):
+                    yield Seat(option, tuple(chosen), Stock(gpus, *found[1:]))
+                    continue
+                rest = [nics[number] for number in order[len(stack) :]]
+                if not (stuck and overflows(rest, tree, *found[1:])):
+                    stack.append(self._carriers(rest[0], ports, peers, *found[1:]))
+
+    def _carriers(
+        self,
+        traffic: Traffic,
+        ports: Sequence[int],
+        peers: int,
+        rooms: tuple[int, ...],
+        slots: tuple[int, ...],
+    ) -> Iterator[tuple[int, tuple[int, ...], tuple[int, ...]]]:
+        """The NICs that can carry an interface, each with the rooms and slots that it leaves.
+
+        The tightest comes first, to keep the fast ones open.
+        """
+        self.budget.spend()
+        wiring, rx, tx = self._shape.wiring, traffic.rx, traffic.tx
+        roomy = [
+            (rooms[2 * port] + rooms[2 * port + 1], port)
+            for port in ports
+            if slots[port] and rooms[2 * port] >= rx and rooms[2 * port + 1] >= tx
+        ]
+        tried: list[int] = []
+        for _, port in sorted(roomy):
+            if tried and any(self._are_twins(port, other, rooms, slots) for other in tried):
+                continue
+            tried.append(port)
+            left = list(rooms)
+            for lane in wiring.lanes(port, peers):
+                left[lane] -= rx
+                left[lane ^ 1] -= tx
+                if left[lane] < 0 or left[lane ^ 1] < 0:
+                    break
+            else:
+                self.budget.spend()
+                yield port, tuple(left), (*slots[:port], slots[port] - 1, *slots[port + 1 :])
+
+    def _are_twins(self, one: int, other: int, rooms: Sequence[int], slots: Sequence[int]) -> bool:
+        """Which of two like NICs takes an interface makes no difference."""
+        wiring, ports = self._shape.wiring, self._shape.ports
+        lanes = zip(wiring.lanes(one, CARD_ONLY), wiring.lanes(other, CARD_ONLY), strict=False)
+        return (
+            slots[one] == slots[other]
+            and wiring.port_kin[one] == wiring.port_kin[other]
+            and ports[one].place == ports[other].place
+            and all(rooms[a] == rooms[b] and rooms[a + 1] == rooms[b + 1] for a, b in lanes)
+        )

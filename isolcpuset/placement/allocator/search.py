@@ -1,0 +1,194 @@
+"""The exact search for a place for every group of a request, on one node.
+
+Groups are given a NUMA node one at a time. Each takes its best devices of those left; only if
+there are none are the devices of the groups before it chosen anew, together with its own.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import NamedTuple
+
+from isolcpuset.api.request import Align, Group, Request
+from isolcpuset.placement.allocator import supply
+from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
+from isolcpuset.placement.allocator.devices import Devices, Need, Seat, Stock
+from isolcpuset.placement.allocator.supply import Claim, Quota
+from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.locality import Place
+from isolcpuset.placement.hardware.shape import Pool
+
+POLISH_STEPS = 2000  # for improving on a plan that already fits
+
+
+class Plan(NamedTuple):
+    """By group, with a last one for any helpers."""
+
+    claims: list[Claim]
+    cores: list[Quota]
+    pages: list[list[Pool]]
+    seats: dict[int, Seat]  # of the groups with devices
+
+
+class _Turn(NamedTuple):
+    group: int
+    places: list[Place]
+    twin: int | None  # the last group before it that differs only in name
+
+
+class Search:
+    def __init__(self, request: Request, vacancy: Vacancy, budget: Budget) -> None:
+        self.groups = request.parts()
+        self.vacancy = vacancy
+        self.budget = budget
+        self.cores = supply.count_cores(vacancy)
+        self.devices = Devices(vacancy, budget)
+        self._paged = any(group.hugepages for group in self.groups)
+        self._refuted: set[tuple[Need, ...]] = set()
+        self._turns: list[_Turn] = []
+        self._best: Plan | None = None
+        self._best_skew = -1
+        self._aligned = self._ceiling = sum([g.align is not Align.NONE for g in self.groups])
+        shape = vacancy.shape
+
+        def lowest_cpu(place: Place) -> tuple[bool, int]:
+            free = vacancy.cpu_mask & shape.cpus_in.get(place, 0)
+            return not free, free & -free
+
+        self.numa: list[Place] = sorted(((node,) for node in shape.numa), key=lowest_cpu)
+
+    def run(self) -> Plan | None:
+        """Raises OutOfBudget only if it has neither found a plan nor ruled one out."""
+        plan = self._best_plan()
+        for index, group in enumerate(self.groups):
+            if plan and group.align is Align.NONE and group.cpu_policy is None:
+                self.budget.steps = POLISH_STEPS
+                with suppress(OutOfBudget):
+                    plan = self._drawn_in(plan, index)
+        return plan
+
+    def places(self, group: Group) -> list[Place]:
+        """Where a group would fit alone: where its devices are best, then by lowest free CPU."""
+        return self._homes(group, [()] if group.align is Align.NONE else self.numa)
+
+    def _homes(self, group: Group, places: Sequence[Place]) -> list[Place]:
+        ranks: dict[Place, tuple[object, ...]] = {}
+        choosy = group.gpus or group.needs_switch
+        for place in places:
+            if not self._supply([Claim(group, place)]):
+                continue
+            if not group.devices:
+                ranks[place] = ()
+            elif seat := self.devices.best_seat(Need.of(group, place), self.devices.stock):
+                ranks[place] = seat.option[:4]
+            if ranks and len(self.groups) == 1 and not choosy:
+                break  # nothing could make it want a second
+        return sorted(ranks, key=ranks.__getitem__) if choosy else list(ranks)
+
+    def _supply(self, claims: list[Claim]) -> tuple[list[Quota], list[list[Pool]]] | None:
+        self.budget.spend()
+        cores = supply.core_quotas(claims, self.cores, self.vacancy.shape.widths, self.budget)
+        if cores is None:
+            return None
+        pages = supply.assign_pages(claims, self.vacancy) if self._paged else [[]] * len(claims)
+        return None if pages is None else (cores, pages)
+
+    def _best_plan(self) -> Plan | None:
+        """Of the plans that fit, the one that crowds its groups onto the fewest NUMA nodes."""
+        homes: dict[Group, list[Place]] = {}
+        latest: dict[Group, int] = {}
+        for index, group in sorted(enumerate(self.groups), key=_turn):
+            wants = group.wants()
+            if wants not in homes:
+                homes[wants] = self.places(wants)
+            if not homes[wants]:
+                return None
+            self._turns.append(_Turn(index, homes[wants], latest.get(wants)))
+            latest[wants] = index
+        try:
+            self._extend(0, [Claim(group, ()) for group in self.groups], {}, self.devices.stock)
+        except OutOfBudget:
+            if self._best is None:
+                raise
+        return self._best
+
+    def _extend(self, step: int, claims: list[Claim], seats: dict[int, Seat], stock: Stock) -> None:
+        index, places, twin = self._turns[step]
+        still_to_come = max(self._aligned - step - 1, 0)
+        # Swapping two groups that differ only in name changes nothing.
+        for place in places[0 if twin is None else places.index(claims[twin].place) :]:
+            if self._best_skew >= self._ceiling:
+                return
+            # Groups not yet placed claim the whole machine, which prunes but never wrongly.
+            moved = _moved(claims, index, place)
+            if self._best and self._skew(moved) + still_to_come <= self._best_skew:
+                continue
+            supplies = self._supply(moved)
+            if not supplies or not (seated := self._seat(moved, seats, stock, index)):
+                continue
+            if step + 1 < len(self._turns):
+                self._extend(step + 1, moved, *seated)
+                continue
+            if self._best is None:
+                self.budget.steps = POLISH_STEPS
+            self._best, self._best_skew = Plan(moved, *supplies, seated[0]), self._skew(moved)
+            if self._best_skew < self._ceiling:
+                self._ceiling = self._most_skew()
+
+    def _seat(
+        self, claims: Sequence[Claim], seats: dict[int, Seat], stock: Stock, index: int
+    ) -> tuple[dict[int, Seat], Stock] | None:
+        group, place = claims[index]
+        if not group.devices:
+            return seats, stock
+        if seat := self.devices.best_seat(Need.of(group, place), stock):
+            return {**seats, index: seat}, seat.left
+        needs = {other: Need.of(*claims[other]) for other in (*seats, index)}
+        rivals = tuple(need for need in needs.values() if need.place == place or not place)
+        if rivals in self._refuted or not (found := self.devices.seat_all(rivals)):
+            self._refuted.add(rivals)
+            return None
+        if len(rivals) < len(needs):
+            found = self.devices.seat_all(list(needs.values()))
+        return (dict(zip(needs, found, strict=True)), found[0].left) if found else None
+
+    def _skew(self, claims: Sequence[Claim]) -> int:
+        loads = list(map([claim.place for claim in claims].count, self.numa)) or [0]
+        return max(loads) - min(loads)
+
+    def _most_skew(self) -> int:
+        """A bound, from how many of the smallest groups the roomiest NUMA node has GPUs for."""
+        if len(self.numa) < 2:
+            return 0
+        gpus_in = self.vacancy.shape.gpus_in
+        room = max((self.vacancy.gpu_mask & gpus_in.get(n, 0)).bit_count() for n in self.numa)
+        sizes = sorted(group.gpus for group in self.groups if group.align is not Align.NONE)
+        most = sum(total <= room for total in accumulate(sizes))
+        return most - max(self._aligned - most * (len(self.numa) - 1), 0)
+
+    def _drawn_in(self, plan: Plan, index: int) -> Plan:
+        """An unaligned group is still kept to one NUMA node, if that costs no group an NVLink."""
+        group = self.groups[index]
+        # Beside the pod's other groups first.
+        beside = [claim.place for claim in plan.claims if claim.place and not group.devices]
+        for place in self._homes(group, list(dict.fromkeys(beside + self.numa))):
+            claims = _moved(plan.claims, index, place)
+            if not (found := self._supply(claims)):
+                continue
+            if not group.devices:
+                return Plan(claims, *found, plan.seats)
+            seats = self.devices.seat_all([Need.of(*claims[other]) for other in plan.seats])
+            pairs = zip(seats, plan.seats.values(), strict=True) if seats else ()
+            if seats and all(new.option[:2] <= old.option[:2] for new, old in pairs):
+                return Plan(claims, *found, dict(zip(plan.seats, seats, strict=True)))
+        return plan
+
+
+def _turn(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
+    """The choosiest first."""
+    group = numbered[1]
+    return group.align is Align.NONE, not group.needs_switch, -group.gpus
+
+
+def _moved(claims: list[Claim], index: int, place: Place) -> list[Claim]:
+    return [*claims[:index], Claim(claims[index].group, place), *claims[index + 1 :]]

@@ -1,0 +1,78 @@
+"""Whole partitions set aside, so that small pods cannot fragment them.
+
+Nothing is stored. A reservation holds the partitions that its owners already use, then free ones,
+and keeps each for as long as it can. One that is short takes the next partition to come free.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from isolcpuset.placement.cache.node_info import Books
+from isolcpuset.placement.hardware.partitions import compact_first
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.settings import Reservation
+
+_Hold = tuple[Reservation, int]  # with the mask of one partition
+
+
+class Reservations:
+    def __init__(self, wanted: Sequence[Reservation], books: Mapping[str, Books]) -> None:
+        self._wanted, self._books = wanted, books
+        self._holds: dict[str, list[_Hold]] = {}  # by node
+        self._changed: set[str] = set()
+
+    def changed(self, name: str) -> None:
+        if self._wanted:
+            self._changed.add(name)
+
+    def closed_to(self, pod: Pod, name: str) -> int:
+        """The mask of a node's GPUs that are held for others."""
+        holds = self._holds.get(name, ())
+        return sum(mask for owner, mask in holds if not owner.is_for(pod.namespace, pod.labels))
+
+    def held_for(self, pod: Pod) -> dict[str, int]:
+        """By node, the mask of the GPUs that are held for this pod."""
+        masks = {
+            name: sum(mask for owner, mask in holds if owner.is_for(pod.namespace, pod.labels))
+            for name, holds in self._holds.items()
+        }
+        return {name: mask for name, mask in masks.items() if mask}
+
+    def settle(self) -> None:
+        if not self._changed:
+            return
+        names: Iterable[str] = self._changed
+        for name in self._changed & self._holds.keys():
+            holds = self._holds.pop(name)
+            if kept := [hold for hold in holds if hold[1] in self._usable(hold[0], name)]:
+                self._holds[name] = kept
+            if kept != holds:
+                names = self._books
+        for reservation in self._wanted:
+            self._fill(reservation, names)
+        self._changed = set()
+
+    def _fill(self, reservation: Reservation, names: Iterable[str]) -> None:
+        held = sum(owner is reservation for holds in self._holds.values() for owner, _ in holds)
+        if held >= reservation.count:
+            return
+        offers = []
+        for name in names:
+            if (books := self._books.get(name)) and (vacancy := books.vacancy()):
+                free = vacancy.gpu_mask
+                for rank, mask in enumerate(self._usable(reservation, name)):
+                    offers.append((not mask & ~free, free.bit_count(), name, rank, mask))
+        for *_, name, _, mask in sorted(offers):
+            if held < reservation.count and not any(mask & m for _, m in self._holds.get(name, ())):
+                self._holds.setdefault(name, []).append((reservation, mask))
+                held += 1
+
+    def _usable(self, reservation: Reservation, name: str) -> Iterator[int]:
+        """A node's partitions of the right size in which nobody but owners runs."""
+        books = self._books.get(name)
+        if not (books and (node := books.node) and books.partitions) or books.unknown_holders:
+            return
+        if node.in_service and reservation.node_selector.items() <= node.labels.items():
+            pods = books.pods.values()
+            owners = {pod.uid for pod in pods if reservation.is_for(pod.namespace, pod.labels)}
+            if vacancy := books.vacancy(without=owners):
+                yield from compact_first(books.partitions, vacancy.gpu_mask, reservation.size)

@@ -1,0 +1,1 @@
+"""One decision, made of the plugins: schedule a pod, preempt for it, or say why not."""

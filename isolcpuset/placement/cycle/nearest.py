@@ -1,0 +1,84 @@
+"""The nodes that come closest to taking a pod, and by how much they miss.
+
+The matcher alone says whether a pod fits. This puts numbers to its refusals, for people.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from isolcpuset.api.allocation import Allocation
+from isolcpuset.parsing.quantity import format_bytes
+from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cycle.nearest_gaps import Gap, Stock
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+
+_SLIGHT = 0.1  # every sum suffices, and only the arrangement fails
+
+
+class Miss(Struct, frozen=True):
+    node: str
+    gaps: tuple[str, ...]
+
+
+class _Ranked(NamedTuple):
+    distance: float
+    node: str
+    gaps: tuple[str, ...]
+
+
+def nearest_misses(fleet: Fleet, pod: Pod, limit: int = 3) -> list[Miss]:
+    """Nearest first: by the share of each need that is unmet, plus 1 for a taint or the like."""
+    if pod.problem:
+        return []
+    trial = fleet.trial(pod)
+    usable = set(trial.nodes())
+    ranked = []
+    for node in fleet.nodes():
+        outcome = trial.attempt(node.name)
+        if isinstance(outcome, Allocation):
+            continue
+        causes = [_of_one_node(cause) for cause in outcome.causes]
+        gaps = list(_ordinary(fleet, pod, node))
+        if vacancy := fleet.vacancy(node.name):
+            table = fleet.settings.table(node.partition_table or "")
+            gaps += Stock(vacancy, pod.request).gaps(table or ())
+        if vacancy is None:
+            gaps = [Gap(float("inf"), cause) for cause in causes]
+        elif node.name not in usable:
+            gaps = [Gap(1, cause) for cause in causes] + gaps
+        elif not gaps:
+            gaps = [Gap(_SLIGHT, cause) for cause in causes]
+        texts = tuple(dict.fromkeys(gap.text for gap in gaps))
+        ranked.append(_Ranked(sum(gap.size for gap in gaps), node.name, texts))
+    return [Miss(each.node, each.gaps) for each in sorted(ranked)[:limit]]
+
+
+def _of_one_node(cause: str) -> str:
+    cause = cause.removeprefix("node(s) ").removeprefix("Node(s) ")
+    return "was " + cause.removeprefix("were ") if cause.startswith("were ") else cause
+
+
+def _ordinary(fleet: Fleet, pod: Pod, node: Node) -> Iterator[Gap]:
+    pods = fleet.pods_on(node.name)
+    for name, wanted in pod.resources.items():
+        total = node.allocatable.get(name, 0)
+        left = max(0, total - sum(other.resources.get(name, 0) for other in pods))
+        if left >= wanted:
+            continue
+        if name == "pods":
+            yield Gap(1, f"runs {len(pods)} pods, and its limit is {total}")
+        else:
+            text = f"has {_amount(name, left)} of {_amount(name, wanted)} {name}"
+            yield Gap(1 - left / wanted, text)
+
+
+def _amount(resource: str, amount: int) -> str:
+    if resource == "cpu":
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    is_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
+    return format_bytes(amount) if is_bytes else str(amount)

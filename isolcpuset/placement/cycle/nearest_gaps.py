@@ -1,0 +1,170 @@
+"""A request set against one node's free hardware, in numbers."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from isolcpuset.api.request import Align, Group, Request, Traffic
+from isolcpuset.parsing.quantity import format_bytes
+from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.locality import Place
+from isolcpuset.placement.hardware.models import names_model
+from isolcpuset.placement.hardware.shape import Port
+
+
+class Gap(NamedTuple):
+    size: float  # the unmet shares of the needs, summed
+    text: str
+
+
+class _Tally(NamedTuple):
+    free: float
+    wanted: float
+    noun: str
+    aside: bool = False  # worth a mention only when it falls short
+
+
+class Stock:
+    def __init__(self, vacancy: Vacancy, request: Request) -> None:
+        self._request, self._shape = request, vacancy.shape
+        model = request.gpu_model
+        self._gpu_noun = f"{model} GPU" if model else "GPU"
+        self._gpus = [gpu for gpu in vacancy.gpus if not model or names_model(model, gpu.model)]
+        self._cores, self._ports, self._pools = vacancy.cores, vacancy.ports, vacancy.pools
+        self._links = {link.name: link for link in vacancy.links}
+
+    def gaps(self, partitions: Sequence[Sequence[int]]) -> list[Gap]:
+        """Each group by itself at its best place; failing that, all of them together."""
+        request = self._request
+        gaps = [gap for group in request.groups if (gap := self._of_group(group))]
+        helpers = Group("helpers", request.helpers.cpus, request.helpers.smt)
+        if not gaps and (gap := _gap("the node", self._tallies([*request.groups, helpers], ()))):
+            gaps.append(Gap(gap.size, f"{gap.text} for the whole pod"))
+        return [*gaps, *self._of_partitions(partitions)]
+
+    def _of_group(self, group: Group) -> Gap | None:
+        places: list[Place] = [(numa,) for numa in self._shape.numa]
+        if group.align is Align.NONE or not places:
+            places = [()]
+        gaps = [self._at(group, place) for place in places]
+        if not all(gaps):
+            return None
+        size, text = min(filter(None, gaps), key=lambda gap: gap.size)
+        return Gap(size, f"{text} for group {group.name}" if self._request.groups[1:] else text)
+
+    def _at(self, group: Group, place: Place) -> Gap | None:
+        where = f"NUMA {place[0]}" if place else "the node"
+        if gap := _gap(where, self._tallies([group], place)):
+            return gap
+        if group.align is not Align.PCIE or group.devices < 2:
+            return self._of_links(group, place)
+        devices = Group(group.name, gpus=group.gpus, nics=group.nics)
+        gaps = [
+            _gap(f"PCIe switch {switch[-1]}", self._tallies([devices], switch))
+            or self._of_links(group, switch)
+            for switch in self._shape.switches
+            if switch[:1] == place
+        ]
+        if not all(gaps):
+            return None
+        return min(filter(None, gaps), default=Gap(1, f"{where} has no PCIe switch"))
+
+    def _tallies(self, groups: Sequence[Group], place: Place) -> list[_Tally]:
+        depth = len(place)
+        widths = [len(core.threads) for core in self._cores if core.place[:depth] == place]
+        if len(groups) == 1 and groups[0].smt:
+            cpus = _Tally(sum(widths), groups[0].cpus, "thread")
+        else:
+            width = max((len(core.threads) for core in self._shape.cores), default=1)
+            cores = sum(-(-group.cpus // width) if group.smt else group.cpus for group in groups)
+            cpus = _Tally(len(widths), cores, "core")
+        gpus = sum(gpu.place[:depth] == place for gpu in self._gpus)
+        tallies = [cpus, _Tally(gpus, sum(group.gpus for group in groups), self._gpu_noun)]
+        tallies += self._nic_tallies([nic for group in groups for nic in group.nics], place)
+        pages: Counter[int] = Counter()
+        for group in groups:
+            pages.update(dict(group.hugepages))
+        for size, count in pages.items():
+            pools = [p for p in self._pools if p.size == size and (p.numa,)[:depth] == place]
+            noun = f"{format_bytes(size)}-hugepage"
+            tallies.append(_Tally(sum(pool.count for pool in pools), count, noun))
+        return [tally for tally in tallies if tally.wanted]
+
+    def _nic_tallies(self, nics: Sequence[Traffic], place: Place) -> Iterator[_Tally]:
+        ports = self._ports_in(place)
+        slots = sum(len(port.slots) for port in ports)
+        yield _Tally(slots, len(nics), "NIC")
+        if not nics or slots < len(nics):
+            return
+        for nic in nics:
+            options = [_rates(p.rx, p.tx, nic, f"on {p.name or p.address}") for p in ports]
+            if _unmet(best := min(options, key=_unmet)):
+                yield from best
+                return
+        rx, tx = sum(max(0, port.rx) for port in ports), sum(max(0, port.tx) for port in ports)
+        total = Traffic(sum(nic.rx for nic in nics), sum(nic.tx for nic in nics))
+        yield from _rates(rx, tx, total, "over all NICs")
+
+    def _of_links(self, group: Group, place: Place) -> Gap | None:
+        """The tightest link above the best NIC. Of a peer's path, only the NIC's own is certain."""
+        peer = group.align is Align.PCIE and group.gpus > 0
+        for nic in group.nics:
+            ports = [p for p in self._ports_in(place) if p.rx >= nic.rx and p.tx >= nic.tx]
+            gaps = [max(self._choked(port, nic, peer=peer), default=None) for port in ports]
+            if gaps and all(gaps):
+                return min(filter(None, gaps))
+        return None
+
+    def _choked(self, port: Port, nic: Traffic, *, peer: bool) -> Iterator[Gap]:
+        above = [d.bridges[1::2] for d in self._shape.topology.pci if d.address == port.address]
+        for name in (port.address.rpartition(".")[0], *(above[0] if above and not peer else ())):
+            if link := self._links.get(name):
+                rates = _rates(link.up, link.down, nic, f"for {port.name or port.address}")
+                if gap := _gap(f"PCIe link {name}", rates):
+                    yield gap
+
+    def _of_partitions(self, partitions: Sequence[Sequence[int]]) -> Iterator[Gap]:
+        wanted, free = self._request.gpus, {gpu.index for gpu in self._gpus}
+        if not partitions or not 0 < wanted <= len(free):
+            return
+        sized = [each for each in partitions if len(each) == wanted]
+        if not sized:
+            sizes = ", ".join(map(str, sorted({len(each) for each in partitions})))
+            yield Gap(1, f"has GPU partitions of {sizes}, but none of {wanted}")
+            return
+        best = max(sized, key=lambda each: len(free.intersection(each)))
+        if (have := len(free.intersection(best))) < wanted:
+            name = ",".join(map(str, best))
+            yield Gap(1 - have / wanted, f"partition {name} has {have} of {wanted} GPUs")
+
+    def _ports_in(self, place: Place) -> list[Port]:
+        return [port for port in self._ports if port.place[: len(place)] == place]
+
+
+def _rates(rx: int, tx: int, nic: Traffic, where: str) -> list[_Tally]:
+    return [
+        _Tally(max(0, free) / 1e9, wanted / 1e9, f"Gb/s {way} {where}", aside=True)
+        for free, wanted, way in ((rx, nic.rx, "in"), (tx, nic.tx, "out"))
+        if wanted
+    ]
+
+
+def _unmet(tallies: Sequence[_Tally]) -> float:
+    return sum(max(0, 1 - tally.free / tally.wanted) for tally in tallies)
+
+
+def _gap(where: str, tallies: Sequence[_Tally]) -> Gap | None:
+    short = [
+        f"{t.free:.10g} of {t.wanted:.10g} {t.noun}{'s' * (t.wanted > 1 and not t.aside)}"
+        for t in tallies
+        if t.free < t.wanted
+    ]
+    met = [
+        f"{t.wanted} {t.noun}{'s' * (t.wanted > 1)}"
+        for t in tallies
+        if t.free >= t.wanted and not t.aside
+    ]
+    halves = " but ".join(filter(None, (", ".join(met), " and ".join(short))))
+    return Gap(_unmet(tallies), f"{where} has {halves}") if short else None

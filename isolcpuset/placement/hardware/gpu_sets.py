@@ -1,0 +1,165 @@
+"""The sets of GPUs that a group could take, and the NICs to go with them, best first."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from functools import lru_cache, reduce
+from itertools import chain, combinations, islice
+from typing import NamedTuple
+
+from isolcpuset.placement.hardware.locality import Place, common, members, within
+
+MAX_SETS = 13_000  # above the 12,870 ways to take 8 of 16
+_MAX_OPTIONAL = 64
+_VIA_NUMA, _VIA_SOCKETS = 100, 200  # as hops: farther than any switch
+
+
+class Option(NamedTuple):
+    """The field order is the order of preference: lower is better."""
+
+    nvlink: tuple[int, int]  # the weakest pair and the sum, negated
+    hops: int  # from the farthest GPU or NIC up to their common switch
+    spread: tuple[int, int]  # the same among the GPUs alone, then over their pairs
+    ties: tuple[int, int]  # by NVLink and by PCIe, to the GPUs that stay free
+    positions: tuple[int, ...]
+    gpus: int
+    ports: tuple[int, ...]
+
+
+class Options(NamedTuple):
+    best_first: Sequence[Option]
+    complete: bool  # false if a set that might matter was left out
+
+
+class Mesh:
+    """GPUs and NICs are known by their position in the shape."""
+
+    def __init__(
+        self,
+        gpus: Sequence[Place],
+        ports: Sequence[Place],
+        nvlinks: dict[tuple[int, int], int],
+        kin: Sequence[Hashable],
+    ) -> None:
+        self._gpus, self._ports = gpus, ports
+        every = range(len(gpus))
+        self._links = [[nvlinks.get((min(i, j), max(i, j)), 0) for j in every] for i in every]
+        self._near = [[(1 << 2 * len(common(a, b))) - 1 for b in gpus] for a in gpus]
+        self._twins: list[list[int]] = []  # taking any n of these is as good as any other n
+        for gpu in sorted(every, key=lambda gpu: tuple(map(str, gpus[gpu]))):
+            for twins in self._twins:
+                if kin[gpu] == kin[twins[0]] and self._alike(gpu, twins[0]):
+                    twins.append(gpu)
+                    break
+            else:
+                self._twins.append([gpu])
+        devices = [*gpus, *ports]
+        self._places = list(dict.fromkeys(p[:n] for p in devices for n in range(len(p) + 1)))
+        self.options = lru_cache(maxsize=4096)(self._options)
+        self._judge = lru_cache(maxsize=2 * MAX_SETS)(self._judged)
+        self._reaches = lru_cache(maxsize=None)(self._port_reaches)
+
+    def _alike(self, one: int, other: int) -> bool:
+        rest = (gpu for gpu in range(len(self._gpus)) if gpu not in (one, other))
+        return self._gpus[one] == self._gpus[other] and all(
+            self._links[one][gpu] == self._links[other][gpu] for gpu in rest
+        )
+
+    def _options(self, free: int, scope: Place, gpus: int, nics: int, one_switch: bool) -> Options:
+        """Only with `one_switch` can the choice of GPUs decide whether anything fits, so only then
+        is every option listed."""
+        spare = members(free)
+        ties = {
+            g: [sum(row[g][o] for o in spare) for row in (self._links, self._near)] for g in spare
+        }
+        tops = [p for p in self._places if len(p) == 2 and within(p, scope)]
+        options, complete = [], True
+        for top in tops if one_switch else [scope]:
+            classes = [[g for g in twins if free >> g & 1] for twins in self._twins]
+            classes = [twins for twins in classes if twins and within(self._gpus[twins[0]], top)]
+            sets = list(islice(_subsets(classes, gpus), MAX_SETS))
+            if len(sets) == MAX_SETS:
+                complete &= not one_switch
+                sets = list({*sets[:_MAX_OPTIONAL], *self._grown([*chain(*classes)], gpus)})
+            for mask in sets:
+                positions, place, nvlink, spread, inner = self._judge(mask)
+                left = (
+                    sum(ties[g][0] for g in positions) + 2 * nvlink[1],
+                    sum(ties[g][1] for g in positions) - inner,
+                )
+                reaches = self._reaches(top, place, spread[0]) if nics and gpus + nics > 1 else None
+                for hops, ports in reaches or [(spread[0], self._ports_in(top) if nics else ())]:
+                    options.append(Option(nvlink, hops, spread, left, positions, mask, ports))
+        options.sort()
+        return Options(options if one_switch else options[:_MAX_OPTIONAL], complete)
+
+    def _grown(self, spare: Sequence[int], count: int) -> Iterator[int]:
+        """Where sets are too many to list: one from each GPU, by adding the best next one."""
+        for seed in spare:
+            bonds = {g: (self._links[seed][g],) * 2 + (self._near[seed][g],) for g in spare}
+            del bonds[seed]
+            mask = 1 << seed
+            for _ in range(count - 1):
+                best = max(bonds, key=bonds.__getitem__)
+                del bonds[best]
+                mask |= 1 << best
+                links, near = self._links[best], self._near[best]
+                bonds = {
+                    g: (min(weakest, links[g]), total + links[g], closeness + near[g])
+                    for g, (weakest, total, closeness) in bonds.items()
+                }
+            yield mask
+
+    def _judged(
+        self, mask: int
+    ) -> tuple[tuple[int, ...], Place | None, tuple[int, int], tuple[int, int], int]:
+        positions = tuple(members(mask))
+        if not positions:
+            return (), None, (0, 0), (0, 0), 0
+        places = [self._gpus[gpu] for gpu in positions]
+        place = reduce(common, places)
+        pairs = list(combinations(positions, 2))
+        links = [self._links[i][j] for i, j in pairs]
+        hops = _hops(place, max(map(len, places))) if pairs else 0
+        apart = sum(self._apart(i, j) for i, j in pairs)
+        inner = sum(self._near[i][j] for i in positions for j in positions)
+        return positions, place, (-min(links, default=0), -sum(links)), (hops, apart), inner
+
+    def _apart(self, one: int, other: int) -> int:
+        first, second = self._gpus[one], self._gpus[other]
+        return _hops(common(first, second), max(len(first), len(second)))
+
+    def _ports_in(self, place: Place) -> tuple[int, ...]:
+        return tuple(port for port, at in enumerate(self._ports) if within(at, place))
+
+    def _port_reaches(
+        self, top: Place, gpus: Place | None, below: int
+    ) -> list[tuple[int, tuple[int, ...]]]:
+        """Ever wider sets of NICs around GPUs that lie `below` hops under their common place."""
+        reaches: dict[tuple[int, ...], int] = {}
+        for place in self._places:
+            if not within(place, top) or not (gpus is None or within(gpus, place)):
+                continue
+            inside = self._ports_in(place)
+            for depth in {len(self._ports[port]) for port in inside}:
+                ports = tuple(port for port in inside if len(self._ports[port]) <= depth)
+                hops = _hops(place, max(depth, 0 if gpus is None else len(gpus) + below))
+                reaches[ports] = min(hops, reaches.get(ports, hops))
+        return [(hops, ports) for ports, hops in reaches.items()]
+
+
+def _hops(place: Place, deepest: int) -> int:
+    return deepest - len(place) if len(place) > 1 else _VIA_NUMA if place else _VIA_SOCKETS
+
+
+def _subsets(classes: Sequence[Sequence[int]], count: int) -> Iterator[int]:
+    """Masks of `count` GPUs, one for each way to divide the count among the classes."""
+    after = [sum(map(len, classes[start:])) for start in range(len(classes) + 1)]
+    stack = [(0, count, 0)]
+    while stack:
+        step, needed, mask = stack.pop()
+        if not needed:
+            yield mask
+        elif needed <= after[step]:
+            stack.append((step + 1, needed, mask))
+            for taken, gpu in enumerate(classes[step][:needed], 1):
+                mask |= 1 << gpu
+                stack.append((step + 1, needed - taken, mask))

@@ -1,0 +1,1 @@
+"""Pods, nodes, selectors and settings, as far as placement cares."""

@@ -1,0 +1,28 @@
+"""A node, as far as placement cares."""
+
+from msgspec import Struct
+
+from isolcpuset.placement.hardware.shape import Shape
+from isolcpuset.placement.model.selectors import Taint
+
+DEFAULT_GROUPS = frozenset({"default"})
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str
+    shape: Shape | None = None  # None without our labels, or with broken ones
+    gpu_uuids: dict[int, str] = {}  # by index
+    macs: dict[str, str] = {}  # by the NIC's PCI address
+    problem: str | None = None  # why it takes no pod
+    labels: dict[str, str] = {}
+    ready: bool = True
+    cordoned: bool = False
+    maintenance: bool = False
+    groups: frozenset[str] = DEFAULT_GROUPS  # a pod must share one
+    partition_table: str | None = None
+    taints: tuple[Taint, ...] = ()
+    allocatable: dict[str, int] = {}  # `cpu` is in millicores
+
+    @property
+    def in_service(self) -> bool:
+        return self.ready and not (self.cordoned or self.maintenance or self.problem)

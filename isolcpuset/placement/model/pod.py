@@ -1,0 +1,65 @@
+"""A pod, as far as placement cares."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from isolcpuset.api.allocation import Allocation
+from isolcpuset.api.request import Request
+from isolcpuset.placement.model.affinity import HostPort, Spread, Term
+from isolcpuset.placement.model.node import DEFAULT_GROUPS
+from isolcpuset.placement.model.selectors import NodeSelectorTerm, PreferredTerm, Taint, Toleration
+
+
+class VolumeAffinity(NamedTuple):
+    terms: tuple[NodeSelectorTerm, ...]  # any one must match
+    why: str  # said of the nodes that match none
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    uid: str
+    name: str
+    namespace: str = "default"
+    labels: dict[str, str] = {}
+    priority: int = 0
+    resources: dict[str, int] = {}  # ordinary requests; `cpu` is in millicores
+    node_selector: dict[str, str] = {}
+    node_affinity: tuple[NodeSelectorTerm, ...] | None = None  # any one must match
+    preferred_nodes: tuple[PreferredTerm, ...] = ()
+    affinity: tuple[Term, ...] = ()
+    anti_affinity: tuple[Term, ...] = ()
+    spread: tuple[Spread, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims
+    ephemeral_claims: tuple[str, ...] = ()  # those of them that the pod must own
+    exclusive_claims: tuple[str, ...] = ()  # ReadWriteOncePod; known once they are resolved
+    volume_affinity: tuple[VolumeAffinity, ...] = ()  # likewise
+    tolerations: tuple[Toleration, ...] = ()
+    groups: frozenset[str] = DEFAULT_GROUPS  # of nodes
+    request: Request = Request()
+    node: str | None = None
+    allocation: Allocation | None = None
+    holds_unknown: bool = False  # ours and bound, with an allocation that cannot be read
+    may_preempt: bool = True
+    terminating: bool = False
+    finished: bool = False  # Succeeded or Failed; a Terminating pod still holds its hardware
+    problem: str | None = None  # why no node can take it or, once bound, what could not be read
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def is_sociable(self) -> bool:
+        """Whether its fit can improve when another pod is bound."""
+        return bool(self.affinity or self.spread)
+
+    @property
+    def is_particular(self) -> bool:
+        """Whether it has any rule on other pods or on volumes."""
+        return bool(
+            self.affinity or self.anti_affinity or self.spread or self.host_ports or self.claims
+        )
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)

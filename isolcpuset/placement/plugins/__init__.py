@@ -1,0 +1,1 @@
+"""The rules of scheduling, one filter or scorer a file. Each judges all nodes at once."""

@@ -1,0 +1,177 @@
+"""Which nodes a request cannot fit, judged by their totals alone. It never drops one that fits."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isolcpuset.api.request import Align, Group, Request
+from isolcpuset.placement.allocator import reasons
+from isolcpuset.placement.cache import totals as t
+from isolcpuset.placement.cache.table import Mask, Table
+from isolcpuset.placement.plugins.interface import Sieve
+
+MAX_JOINT = 4  # groups; their subsets are each compared with every NUMA node
+_EACH_FOR_ITSELF = 32  # so few nodes are each asked for their cause
+_NOWHERE = -1  # as a column, with an amount that no cell has: a page size that no node knows
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # its powers hash a node's facts
+_Amounts = dict[int, Any]  # by column: a number, or one for each node
+
+
+class Screen:
+    def __init__(self, table: Table, request: Request) -> None:
+        self._table, self._request = table, request
+        self._numa = table.totals[1 : 1 + table.grid.numa]
+        self._switches = table.totals[1 + table.grid.numa :]
+        self.homes: dict[Group, Mask] = {}  # by NUMA cell and node: where each could lie alone
+
+    def apply(self, sieve: Sieve) -> None:
+        table, request = self._table, self._request
+        aligned = [group for group in request.groups if group.align is not Align.NONE]
+        loose = [group for group in request.parts() if group.align is Align.NONE]
+        if loose or len(aligned) > 1:
+            amounts = self._sums(request.parts()) | _peaks(loose)
+            sieve.keep(_all(_compare(table.totals[:1], amounts))[0], partial(self._causes, None))
+        if 0 < request.gpus <= table.grid.gpus:
+            sieve.keep(table.partition_holes[request.gpus] < t.MOST, partial(self._causes, None))
+        for group in dict.fromkeys(group.wants() for group in aligned):
+            sums = self._sums([group])
+            self.homes[group] = _all(_compare(self._numa, sums | _peaks([group])))
+            fits = _any(self.homes[group])
+            if group.needs_switch:
+                amounts = sums | _peaks([group], in_switch=True)
+                fits &= _any(_all(_compare(self._switches, amounts)))
+            sieve.keep(fits, partial(self._causes, group))
+        if len(aligned) > 1 and sieve.kept.any():
+            aligned.sort(key=lambda group: (-group.gpus, -group.cpus))
+            sieve.keep(self._together(aligned[:MAX_JOINT]), reasons.NOT_TOGETHER)
+
+    def _causes(self, group: Group | None, dropped: Mask) -> Counter[str]:
+        """Nodes that agree in every comparison lack the same, so one speaks for the rest."""
+        rows = np.flatnonzero(dropped)
+        kinds: NDArray[Any] = rows
+        if len(rows) > _EACH_FOR_ITSELF:
+            facts = np.array([fact[rows] for fact in self._facts(group)], dtype=np.uint64)
+            kinds = np.cumprod(np.full(len(facts), _MIX)) @ facts
+        causes: Counter[str] = Counter()
+        _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
+        for row, count in zip(rows[firsts].tolist(), counts.tolist(), strict=True):
+            books = self._table.books[row]
+            for cause in reasons.diagnose(self._request, books.vacancy(), books.partitions):
+                causes[cause] += count
+        return causes
+
+    def _facts(self, group: Group | None) -> list[NDArray[Any]]:
+        """What `reasons.diagnose` goes by. For a node with a plain shortage, that is all."""
+        table, parts = self._table, self._request.parts()
+        amounts = self._sums(parts) | _peaks(parts) | _port_peaks(parts)
+        facts: list[NDArray[Any]] = [each[0] for each in _compare(table.totals[:1], amounts)]
+        details = [table.column("partitions", lambda node: node.partition_table).codes]
+        if group:
+            amounts = self._sums([group]) | _peaks([group]) | _port_peaks([group])
+            details = [cell for each in _compare(self._numa, amounts) for cell in each]
+            details.append(table.column("numa", lambda n: n.shape and n.shape.numa).codes)
+        ample = _all(facts)
+        return facts + [detail * ample for detail in details]
+
+    def _together(self, groups: Sequence[Group]) -> Mask:
+        """Whether the groups can be dealt out to the NUMA nodes. A subset of them is a bit mask."""
+        everyone = (1 << len(groups)) - 1
+        holds: dict[int, Mask] = {1 << n: self.homes[g.wants()] for n, g in enumerate(groups)}
+        for subset in range(3, everyone + 1):
+            if subset not in holds:
+                sums = self._sums([g for n, g in enumerate(groups) if subset >> n & 1])
+                lowest = subset & -subset
+                holds[subset] = _all(
+                    [holds[lowest], holds[subset ^ lowest], *_compare(self._numa, sums)]
+                )
+        if not len(self._numa):
+            return np.zeros(len(self._table), dtype=bool)
+        dealt = {subset: cells[0] for subset, cells in holds.items()}
+        for cell in range(1, len(self._numa)):
+            wanted = [everyone] if cell == len(self._numa) - 1 else list(holds)
+            dealt = {
+                subset: reduce(
+                    np.logical_or,
+                    (
+                        dealt[subset ^ p] & holds[p][cell]
+                        for p in range(1, subset)
+                        if not p & ~subset
+                    ),
+                    dealt[subset] | holds[subset][cell],
+                )
+                for subset in wanted
+            }
+        fits: Mask = dealt[everyone]
+        return fits
+
+    def _sums(self, groups: Sequence[Group]) -> _Amounts:
+        flows = [nic for group in groups for nic in group.nics]
+        sums: _Amounts = {t.CORES: self._cores(groups)}
+        if gpus := sum([group.gpus for group in groups]):
+            sums[t.GPUS] = min(gpus, t.MOST)
+        if flows:
+            sums[t.SLOTS] = len(flows)
+        if len(flows) > 1:
+            sums[t.ALL_RX] = t.in_units(sum([flow.rx for flow in flows]))
+            sums[t.ALL_TX] = t.in_units(sum([flow.tx for flow in flows]))
+        sizes = self._table.grid.page_sizes
+        for group in groups:
+            for size, count in group.hugepages:
+                if size not in sizes:
+                    sums[_NOWHERE] = t.MOST
+                else:
+                    column = t.PAGES + sizes.index(size)
+                    sums[column] = min(sums.get(column, 0) + count, t.MOST)
+        return sums
+
+    def _cores(self, groups: Sequence[Group]) -> Any:
+        """As if all of a node's cores were as wide as its widest."""
+
+        def cores(width: int) -> int:
+            return min(sum([-(-g.cpus // width) if g.smt else g.cpus for g in groups]), t.MOST)
+
+        if not any(group.smt for group in groups):
+            return cores(1)
+        widths = self._table.column(
+            "width", lambda n: max(n.shape.widths, default=1) if n.shape else 0
+        )
+        if len(found := {cores(width) for width in widths.values if width}) == 1:
+            return found.pop()
+        key = "cores", *((group.cpus, group.smt) for group in groups)
+        return self._table.remember(key, lambda: widths.map(lambda w: cores(w or 1), np.int16))
+
+
+def _peaks(groups: Sequence[Group], *, in_switch: bool = False) -> _Amounts:
+    """The most that one interface asks. A peer's traffic may never reach the host's links."""
+    routed = [nic for group in groups if in_switch or not group.is_peer for nic in group.nics]
+    peaks = {} if in_switch else _port_peaks([group for group in groups if group.is_peer])
+    if routed:
+        peaks[t.RX] = t.in_units(max([flow.rx for flow in routed]))
+        peaks[t.TX] = t.in_units(max([flow.tx for flow in routed]))
+        peaks[t.BOTH] = t.in_units(max([flow.rx + flow.tx for flow in routed]))
+    return peaks
+
+
+def _port_peaks(groups: Sequence[Group]) -> _Amounts:
+    if not (flows := [nic for group in groups for nic in group.nics]):
+        return {}
+    rx, tx = max([flow.rx for flow in flows]), max([flow.tx for flow in flows])
+    return {t.PORT_RX: t.in_units(rx), t.PORT_TX: t.in_units(tx)}
+
+
+def _compare(cells: NDArray[np.int16], amounts: _Amounts) -> list[Mask]:
+    """For each amount, the cells of each node that have it."""
+    return [cells[:, column] >= amount for column, amount in amounts.items()]
+
+
+def _any(cells: Mask) -> Mask:
+    found: Mask = np.logical_or.reduce(cells)
+    return found
+
+
+def _all(masks: Sequence[Mask]) -> Mask:
+    return reduce(np.logical_and, masks)

@@ -1,0 +1,134 @@
+"""Which node to try first. A score is an array over the nodes, and lower is better."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isolcpuset.placement.cache.table import Mask, Table
+from isolcpuset.placement.cache.totals import CORES, GPUS, MOST
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.model.selectors import Taint
+from isolcpuset.placement.model.settings import Ranking, Settings
+from isolcpuset.placement.plugins import filters, objectives
+from isolcpuset.placement.plugins.hardware_fit import Screen
+
+Scores = NDArray[Any]
+_TIER = np.float32(256)  # above the usual counts, so that a later one only breaks ties
+_OBJECTIVES = (Ranking.A_BINPACK, Ranking.LOAD_BALANCE, Ranking.CONSOLIDATE)
+_GPU = objectives.RESOURCES.index("nvidia.com/gpu")
+
+
+class Ranker:
+    def __init__(self, settings: Settings) -> None:
+        self._ranking = settings.ranking
+        self._objective = None
+        if self._ranking in _OBJECTIVES:
+            self._objective = objectives.Objective(
+                self._ranking.value, resources=settings.resources, prime=settings.prime_resource
+            )
+
+    def observe(self, pod: Pod) -> None:
+        """A_BINPACK follows the mix of pods that arrive, counting each once."""
+        if self._objective:
+            self._objective.observe(pod.uid, _demand(pod))
+
+    def forget(self, uid: str) -> None:
+        if self._objective:
+            self._objective.forget(uid)
+
+    def scores(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
+        """`admitted` are the nodes that the pod could use if they had room."""
+        scores = self._by_setting(table, pod, screen, admitted)
+        wishes = "wishes", pod.tolerations, pod.preferred_nodes
+        tiers = table.remember(wishes, lambda: _tiers(table, pod))
+        if tiers is None:
+            return scores
+        scores = scores.astype(float) - scores.min()
+        tiered: Scores = tiers + scores / (2 * scores.max() or 1)
+        return tiered
+
+    def _by_setting(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
+        if self._objective:
+            used, capacity = _usage(table)
+            rows = np.flatnonzero(admitted)
+            scores = np.zeros(len(table))
+            scores[rows] = self._objective.values(used[:, rows], capacity[:, rows], _demand(pod))
+            return scores
+        if self._ranking is Ranking.HOLES:
+            return _holes(table, pod, screen)
+        if self._ranking is Ranking.FIRST_FIT:
+            return np.zeros(len(table))
+        free = _free_share(table, pod)
+        return free if self._ranking is Ranking.MOST_ALLOCATED else -free
+
+
+def _tiers(table: Table, pod: Pod) -> Scores | None:
+    """Fewest PreferNoSchedule taints, then most preferred weight. None if all nodes are equal."""
+
+    def disliked(taints: tuple[Taint, ...]) -> int:
+        return sum(each.effect == "PreferNoSchedule" and not pod.tolerates(each) for each in taints)
+
+    liking = np.zeros(len(table))
+    for term in pod.preferred_nodes:
+        liking += term.weight * filters.selects(table, [term.preference])
+    taints = table.column("taints", lambda node: node.taints).map(disliked, int)
+    tiers: Scores = taints * (np.ptp(liking) + 1) - liking
+    return tiers if np.ptp(tiers) else None
+
+
+def _holes(table: Table, pod: Pod, screen: Screen) -> Scores:
+    """The smallest aligned hole that holds the pod's largest group, on the fullest node."""
+    request, machine = pod.request, table.totals[0]
+    has_gpus = table.remember("has GPUs", lambda: _installed(table, GPUS) > 0)
+    if request.is_empty:  # such a pod takes only from the jail, which every other needs some of
+        return np.where(has_gpus, 2, 0) - _free_share(table, pod)
+    column = GPUS if request.gpus else CORES
+    hole = machine[column]
+    if screen.homes:
+        largest = max(screen.homes, key=lambda group: (group.gpus, group.cpus))
+        sizes = table.totals[1 : 1 + table.grid.numa, column]
+        hole = (sizes | ~screen.homes[largest] * np.int16(MOST)).min(axis=0, initial=MOST)
+    if request.gpus:
+        partition = table.partition_holes[request.gpus]
+        tiers = [np.where(partition, partition, hole), machine[GPUS], machine[CORES]]
+    else:  # cores taken beside a free GPU may strand it
+        tiers = [has_gpus + machine[GPUS], hole, machine[CORES]]
+    scores: Scores = (tiers[0].astype(np.float32) * _TIER + tiers[1]) * _TIER + tiers[2]
+    return scores
+
+
+def _free_share(table: Table, pod: Pod) -> Scores:
+    """Of what the pod mainly asks for: GPUs, else isolated cores, else ordinary CPU."""
+    if pod.request.is_empty:
+        capacity, free = table.resource("cpu")
+    else:
+        column = GPUS if pod.request.gpus else CORES
+        capacity, free = _installed(table, column), table.totals[0, column]
+    return free / np.maximum(capacity, 1)
+
+
+def _installed(table: Table, column: int) -> Scores:
+    def count() -> Scores:
+        shapes = table.column("shape", lambda node: node.shape)
+        return shapes.map(lambda s: len(s.gpus if column == GPUS else s.cores) if s else 0, float)
+
+    return table.remember(("installed", column), count)
+
+
+def _usage(table: Table) -> tuple[Scores, Scores]:
+    """Ordinary requests, except that the GPUs are ours wherever a node's labels list any."""
+    resources = [table.resource(name) for name in objectives.RESOURCES]
+    capacity = np.array([resource.allocatable for resource in resources])
+    free = np.array([resource.free for resource in resources])
+    ours = _installed(table, GPUS)
+    used = capacity - free
+    used[_GPU] += ours - np.maximum(table.totals[0, GPUS], 0)
+    capacity[_GPU] = np.maximum(capacity[_GPU], ours)
+    return used, capacity
+
+
+def _demand(pod: Pod) -> Scores:
+    demand = objectives.demand_of(pod.resources)
+    demand[_GPU] += pod.request.gpus
+    return demand

@@ -1,1 +1,0 @@
-"""The binder, the extender and the webhook."""

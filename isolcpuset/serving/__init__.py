@@ -1,0 +1,1 @@
+"""What long-running programs share: listeners, probes, logs, backoff and rate limits."""

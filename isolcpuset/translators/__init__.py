@@ -1,0 +1,1 @@
+"""Applications' own files: each format reads a request, and writes the allocation back."""

@@ -1,0 +1,39 @@
+"""What every format makes of a file."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from isolcpuset.api.allocation import Allocation, NicGrant
+from isolcpuset.api.request import Request
+from isolcpuset.errors import InputError
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.selectors import Requirement
+
+MAX_ANNOTATIONS_BYTES = 256 << 10  # the API server's limit on all keys and values of one object
+
+
+class Translation(Struct, frozen=True):
+    request: Request
+    fill: Callable[[Allocation, Node], dict[str, str]]  # gives annotations
+    node_rules: tuple[Requirement, ...] = ()  # all must hold
+
+
+def too_large() -> InputError:
+    return InputError(
+        f"filled in, it would take the pod's annotations over {MAX_ANNOTATIONS_BYTES >> 10} KiB",
+        hint="move the settings that name no hardware to another file",
+    )
+
+
+def mac_of(nic: NicGrant, node: Node) -> str:
+    """The physical function's: the labels hold none for a VF."""
+    label = nic.vf or nic.address or nic.name
+    if node.shape and (found := node.shape.port_by_label.get(label)):
+        address = node.shape.ports[found[0]].address
+        if address in node.macs:
+            return node.macs[address]
+    raise InputError(
+        f"the labels of node {node.name} give no MAC for {nic.name or label}",
+        hint="run isolcpuset-nfd-hook there while the NIC has a kernel driver",
+    )

@@ -1,0 +1,138 @@
+"""An AdmissionReview in, and its answer out."""
+
+import json
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from http import HTTPStatus
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from isolcpuset.api.annotations import REQUEST_ANNOTATION
+from isolcpuset.errors import InputError
+from isolcpuset.webhook.groups import Json, ResourceGroup, first_match
+from isolcpuset.webhook.wiring import wire
+
+
+class _Shape(Struct, frozen=True, rename="camel"):
+    """These vouch for the types of what a patch reads. It is made from the pod as it was sent."""
+
+
+class _Source(_Shape, frozen=True):
+    field_ref: Json | None = None
+
+
+class _Variable(_Shape, frozen=True):
+    name: str = ""
+    value_from: _Source | None = None
+
+
+class _Mount(_Shape, frozen=True):
+    mount_path: str = ""
+
+
+class _Resources(_Shape, frozen=True):
+    requests: Json | None = None
+    limits: Json | None = None
+
+
+class _Container(_Shape, frozen=True):
+    name: str = ""
+    env: list[_Variable] | None = None
+    volume_mounts: list[_Mount] | None = None
+    resources: _Resources | None = None
+
+
+class _HostPath(_Shape, frozen=True):
+    path: str = ""
+
+
+class _Volume(_Shape, frozen=True):
+    name: str = ""
+    host_path: _HostPath | None = None
+
+
+class _Spec(_Shape, frozen=True):
+    containers: list[_Container] | None = None
+    init_containers: list[_Container] | None = None
+    volumes: list[_Volume] | None = None
+    tolerations: list[Json] | None = None
+    node_selector: dict[str, str] | None = None
+    resources: _Resources | None = None
+
+
+class _Metadata(_Shape, frozen=True):
+    namespace: str = ""
+    annotations: dict[str, str] | None = None
+
+
+class _Pod(_Shape, frozen=True):
+    spec: _Spec
+    metadata: _Metadata = _Metadata()
+
+
+class _Kind(_Shape, frozen=True):
+    kind: str = "Pod"
+
+
+class _Request(_Shape, frozen=True):
+    uid: str
+    operation: str
+    kind: _Kind = _Kind()
+    namespace: str = ""
+    object: Any = None
+
+
+class _Review(_Shape, frozen=True):
+    request: _Request
+    api_version: Literal["admission.k8s.io/v1", "admission.k8s.io/v1beta1"]
+
+
+def answer(body: bytes, groups: Sequence[ResourceGroup]) -> Json:
+    """A bad pod is denied in the answer; only a bad review is an InputError."""
+    try:
+        review = msgspec.json.decode(body, type=_Review)
+        verdict = _verdict(review.request, groups)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise InputError(str(error), hint="send an AdmissionReview, as JSON") from error
+    response = {"uid": review.request.uid, **verdict}
+    return {"apiVersion": review.api_version, "kind": "AdmissionReview", "response": response}
+
+
+def _verdict(request: _Request, groups: Sequence[ResourceGroup]) -> Json:
+    verdict: Json = {"allowed": True}
+    if (request.operation, request.kind.kind) != ("CREATE", "Pod"):
+        return verdict
+    metadata = msgspec.convert(request.object, _Pod).metadata
+    annotations = metadata.annotations or {}
+    spec = deepcopy(request.object["spec"])
+    if group := first_match(groups, metadata.namespace or request.namespace, annotations):
+        group.apply(spec)
+    try:
+        if REQUEST_ANNOTATION in annotations and (warnings := wire(spec, annotations)):
+            verdict["warnings"] = warnings
+    except InputError as error:
+        return {"allowed": False, "status": {"code": HTTPStatus.BAD_REQUEST, "message": str(error)}}
+    if patch := list(_additions("/spec", request.object["spec"], spec)):
+        verdict |= {
+            "patchType": "JSONPatch",
+            "patch": b64encode(json.dumps(patch).encode()).decode(),
+        }
+    return verdict
+
+
+def _additions(path: str, old: object, new: object) -> Iterator[Json]:
+    """The JSON Patch between two values, of which the newer has lost no key or item."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in new.items():
+            step = key.replace("~", "~0").replace("/", "~1")
+            yield from _additions(f"{path}/{step}", old.get(key), value)
+    elif isinstance(old, list) and isinstance(new, list):
+        for index, value in enumerate(new):
+            yield from _additions(
+                f"{path}/{index}", old[index] if index < len(old) else None, value
+            )
+    elif old != new:
+        yield {"op": "add", "path": path, "value": new}

@@ -1,0 +1,71 @@
+"""The webhook's HTTPS server."""
+
+import logging
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+
+from aiohttp import web
+
+from isolcpuset.errors import InputError
+from isolcpuset.parsing.reader import read_text
+from isolcpuset.serving.address import Address
+from isolcpuset.serving.http import listening
+from isolcpuset.serving.tasks import race
+from isolcpuset.webhook.config import load_groups
+from isolcpuset.webhook.groups import ResourceGroup
+from isolcpuset.webhook.reloading import Reloading
+from isolcpuset.webhook.review import answer
+
+log = logging.getLogger(__name__)
+
+PATH = "/pods/mutate"
+MAX_BODY = 8 << 20  # the API server takes 3 MiB, which may be protobuf and grow as JSON
+MAX_PEM = 1 << 20
+
+
+async def serve(address: Address, *, config: Path | None, cert: Path, key: Path) -> None:
+    groups: Reloading[Sequence[ResourceGroup]] = Reloading(
+        "configuration", lambda: load_groups(config) if config else (), *filter(None, [config])
+    )
+    tls = Reloading("certificate", lambda: _context(cert, key), cert, key)
+    # Each handshake moves to the latest context. Loading into the listener's own would leave it
+    # without a key, if the new pair did not match.
+    listener = tls.value
+    listener.sni_callback = lambda link, _name, _context: setattr(link, "context", tls.value)
+    async with listening(_application(groups), address, tls=listener, decompress=False) as bound:
+        log.info("serving https://%s%s with %d resource groups", bound, PATH, len(groups.value))
+        await race(groups.follow(), tls.follow())
+
+
+def _application(groups: Reloading[Sequence[ResourceGroup]]) -> web.Application:
+    async def mutate(request: web.Request) -> web.Response:
+        try:
+            return web.json_response(answer(await request.read(), groups.value))
+        except (InputError, web.RequestPayloadError, ConnectionError) as error:
+            raise web.HTTPBadRequest(text=f"{error}\n") from error
+
+    async def healthy(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    app = web.Application(client_max_size=MAX_BODY)
+    app.router.add_post(PATH, mutate)
+    app.router.add_get("/healthz", healthy)
+    app.router.add_get("/readyz", healthy)
+    return app
+
+
+def _context(cert: Path, key: Path) -> ssl.SSLContext:
+    for path in (cert, key):
+        read_text(path, limit=MAX_PEM)  # OpenSSL does not say which file it could not read
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    try:
+        context.load_cert_chain(cert, key, password="")  # or it would prompt for one
+    except OSError as error:
+        cause = getattr(error, "reason", None) or "not PEM, or encrypted"
+        raise InputError(
+            f"cannot use the certificate {cert} with the key {key}: {cause}",
+            hint="give a PEM certificate and its own key, without a passphrase",
+        ) from error
+    return context

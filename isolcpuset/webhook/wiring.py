@@ -1,0 +1,151 @@
+"""What a pod with a request needs besides. Whatever its author wrote stays."""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import count
+
+from isolcpuset.api.annotations import (
+    ALLOCATION_ANNOTATION,
+    GPUS_ANNOTATION,
+    JOIN,
+    JOIN_CONTAINER,
+    REQUEST_ANNOTATION,
+)
+from isolcpuset.api.request import Request, parse_request
+from isolcpuset.errors import InputError
+from isolcpuset.manifests.handover import NO_GPUS
+from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing.quantity import format_bytes, parse_quantity
+from isolcpuset.rpc.paths import PUBLIC_DIR
+from isolcpuset.webhook.groups import Json, tolerate
+
+TAINTS = ("isolcpuset.io/dedicated", "sigproc.viasat.io/nhd_scheduler")
+GPUS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
+VARIABLES = {GPUS_VARIABLE: GPUS_ANNOTATION, "ISOLCPUSET_ALLOCATION": ALLOCATION_ANNOTATION}
+VOLUME = "isolcpuset"
+
+
+def wire(spec: Json, annotations: Mapping[str, str]) -> list[str]:
+    """Complete `spec`, and return warnings for the pod's author."""
+    try:
+        request = parse_request(annotations[REQUEST_ANNOTATION])
+    except InputError as error:
+        raise error.within(f"invalid {REQUEST_ANNOTATION}") from error
+    if not spec.get("containers"):
+        return []  # the API server says so next
+    auto = Field(annotations.get(JOIN), f"invalid {JOIN}").choice(("manual", "auto")) == "auto"
+    main = _main_container(spec["containers"], annotations, auto=auto)
+    if not spec.get("nodeName") and spec.get("schedulerName") in (None, "", "default-scheduler"):
+        spec["schedulerName"] = SCHEDULER_NAME
+    tolerate(spec, ({"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in TAINTS))
+    containers = [*(spec.get("initContainers") or ()), *spec["containers"]]
+    if not auto:
+        _mount_socket(spec, containers)
+    _add_hugepages(spec, main, request)
+    for container in containers:
+        _add_variables(container)
+    return [
+        f"container {container.get('name')} sets {GPUS_VARIABLE} itself, and may see others' GPUs"
+        for container in containers
+        if any(map(_chooses_gpus, container["env"]))
+    ]
+
+
+def _main_container(containers: list[Json], annotations: Mapping[str, str], *, auto: bool) -> Json:
+    name = annotations.get(JOIN_CONTAINER)
+    for container in containers:
+        if name is None or container.get("name") == name.strip():
+            return container
+    if auto:
+        names = ", ".join(container.get("name", "") for container in containers)
+        field = Field(name, f"invalid {JOIN_CONTAINER}")
+        raise field.expected("a container's name", hint=f"choose from {names}")
+    return containers[0]
+
+
+def _mount_socket(spec: Json, containers: list[Json]) -> None:
+    """The folder and not the socket, which a restarted daemon makes anew."""
+    for container in containers:
+        mounts = container.get("volumeMounts") or []
+        if not any(_is_public(mount.get("mountPath", "")) for mount in mounts):
+            mount = {"name": _volume(spec), "mountPath": str(PUBLIC_DIR), "readOnly": True}
+            container["volumeMounts"] = [*mounts, mount]
+
+
+def _volume(spec: Json) -> str:
+    """The name of the folder's volume, which is added if the pod has none."""
+    volumes = spec.get("volumes") or []
+    for volume in volumes:
+        if _is_public((volume.get("hostPath") or {}).get("path", "")):
+            return str(volume.get("name", ""))
+    taken = {volume.get("name") for volume in volumes}
+    names = (f"{VOLUME}-{n}" if n else VOLUME for n in count())
+    name = next(name for name in names if name not in taken)
+    source = {"path": str(PUBLIC_DIR), "type": "Directory"}
+    spec["volumes"] = [*volumes, {"name": name, "hostPath": source}]
+    return name
+
+
+def _is_public(path: str) -> bool:
+    return path.rstrip("/") == str(PUBLIC_DIR)
+
+
+def _add_hugepages(spec: Json, main: Json, request: Request) -> None:
+    """The main container gets what the pod's own limits fall short by."""
+    wanted: Counter[int] = Counter()
+    for group in request.groups:
+        wanted.update({size: size * pages for size, pages in group.hugepages})
+    sidecars = [c for c in spec.get("initContainers") or () if c.get("restartPolicy") == "Always"]
+    for size, amount in wanted.items():
+        name = f"hugepages-{format_bytes(size)}"
+        missing = amount - sum(_amount(c, name) for c in (*sidecars, *spec["containers"]))
+        if missing <= 0:
+            continue
+        total = {name: format_bytes(_amount(main, name) + missing)}
+        resources = main["resources"] = main.get("resources") or {}
+        for kind in ("requests", "limits"):
+            resources[kind] = (resources.get(kind) or {}) | total
+        # The API server refuses hugepages without cpu or memory. Zero keeps the pod's QoS class.
+        if {"cpu", "memory"}.isdisjoint(resources["requests"] | resources["limits"]):
+            resources["requests"]["cpu"] = "0"
+        # A pod-level amount must cover the containers', and may be a default from their old sum.
+        whole = spec.get("resources") or {}
+        levels = [own for kind in ("requests", "limits") if name in (own := whole.get(kind) or {})]
+        if levels and _amount(spec, name) < amount:
+            for own in levels:
+                own[name] = format_bytes(amount)
+
+
+def _amount(owner: Json, name: str) -> int:
+    """Of a container, or of the pod's spec."""
+    resources = owner.get("resources") or {}
+    amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    try:
+        return parse_quantity(str(amounts.get(name, 0)))
+    except InputError as error:
+        place = "resources" if "containers" in owner else f"container {owner.get('name')}"
+        raise error.within(f"{place}: {name}") from error
+
+
+def _add_variables(container: Json) -> None:
+    """Also without GPUs, where `void` overrides the `all` of CUDA images."""
+    own = container.get("env") or []
+    names = {variable.get("name") for variable in own}
+    container["env"] = own + [
+        {"name": name, "valueFrom": {"fieldRef": {"fieldPath": _field_path(annotation)}}}
+        for name, annotation in VARIABLES.items()
+        if name not in names
+    ]
+
+
+def _chooses_gpus(variable: Json) -> bool:
+    if variable.get("name") != GPUS_VARIABLE:
+        return False
+    if source := variable.get("valueFrom"):
+        return (source.get("fieldRef") or {}).get("fieldPath") != _field_path(GPUS_ANNOTATION)
+    return variable.get("value") not in (None, "", "none", NO_GPUS)
+
+
+def _field_path(annotation: str) -> str:
+    return f"metadata.annotations['{annotation}']"

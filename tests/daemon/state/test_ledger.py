@@ -1,0 +1,96 @@
+from itertools import combinations
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from isolcpuset.daemon.manager import eal
+from isolcpuset.daemon.state.errors import Exhausted
+from isolcpuset.daemon.state.ledger import Grant, Group, admit, choose_for_host
+from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.topology.cpuset import CpuSet
+
+cpus = CpuSet.parse
+# Two NUMA nodes of four cores; siblings are (i, i + 8).
+LAYOUT = Layout(
+    isolated=cpus("1-7,9-15"),
+    jailed=cpus("0,8"),
+    host_reserve=cpus("7,15"),
+    online=cpus("0-15"),
+    cores=tuple(CpuSet([i, i + 8]) for i in range(8)),
+    numa={cpu: cpu % 8 // 4 for cpu in range(16)},
+    memory_nodes=cpus("0-1"),
+)
+some_cpus = st.frozensets(st.integers(0, 15), max_size=4).map(CpuSet)
+
+
+def pod(name, used, idle=""):
+    return Grant(name, f"default/{name}", True, (Group("main", cpus(used), cpus(idle)),))
+
+
+@pytest.mark.parametrize(
+    ("offer", "reason"),
+    [
+        (pod("new", "0"), "CPUs 0 are not isolated"),
+        (pod("new", "7"), "CPUs 7 are in the host's reserve"),
+        (pod("new", "10"), "CPUs 10 are held by default/old"),
+        (pod("new", "3", idle="2"), "CPUs 2 are held by default/old"),
+    ],
+)
+def test_a_bad_offer_is_refused_and_the_holder_keeps_its_cpus(offer, reason):
+    old = pod("old", "2", idle="10")
+    books, refused = admit([offer, old], {"old": old}, (), LAYOUT)
+    assert books == {"old": old}
+    assert reason in refused["new"]
+
+
+def test_a_new_reserve_evicts_nobody():
+    books = {"a": pod("a", "7")}
+    assert admit(books.values(), books, {"a"}, LAYOUT) == (books, {})
+
+
+def test_a_holder_cannot_grow_into_another():
+    books = {"a": pod("a", "1"), "b": pod("b", "2")}
+    accepted, refused = admit([pod("a", "1-2"), books["b"]], books, {"a"}, LAYOUT)
+    assert (list(accepted), list(refused)) == (["b"], ["a"])
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abcde"), some_cpus), max_size=6))
+def test_no_sequence_of_offers_gives_a_cpu_twice_or_evicts_a_holder(rounds):
+    books = {}
+    for offers in rounds:
+        offered = [pod(name, str(wanted)) for name, wanted in offers.items()]
+        before, (books, refused) = books, admit(offered, books, (), LAYOUT)
+        assert sorted([*books, *refused]) == sorted(offers)
+        assert all(not a.reserved & b.reserved for a, b in combinations(books.values(), 2))
+        assert all(grant.key in books for grant in offered if before.get(grant.key) == grant)
+
+
+@given(st.frozensets(st.integers(0, 15), min_size=8), st.integers(1, 9), st.booleans())
+def test_a_host_process_gets_whole_cores_on_one_node_if_it_can(free, count, smt):
+    room = [(1 + smt) * sum({i, i + 8} <= free for i in half) for half in (range(4), range(4, 8))]
+    if count > sum(room):
+        with pytest.raises(Exhausted):
+            choose_for_host(LAYOUT, CpuSet(free), count=count, smt=smt, numa=None)
+        return
+    group = choose_for_host(LAYOUT, CpuSet(free), count=count, smt=smt, numa=None)
+    held = set(group.cpus | group.idle)
+    assert len(group.cpus) == count
+    assert held <= free
+    assert held == {cpu ^ 8 for cpu in held}
+    assert len(held) == (count + count % 2 if smt else 2 * count)
+    assert len(group.numa) == (1 if count <= max(room) else 2)
+
+
+def test_eal_arguments_name_cores_memory_and_devices():
+    groups = [
+        Group(
+            "rx", cpus("130-131"), numa=cpus("1"), devices=("0000:1b:00.2",), hugepage_bytes=2**31
+        ),
+        Group("helpers", cpus("4")),
+    ]
+    assert " ".join(eal.arguments(groups, pod=True)) == (
+        "--lcores 0@130,1@131 --socket-mem 0,2048 --socket-limit 0,2048 -a 0000:1b:00.2"
+    )
+    assert eal.arguments(groups[1:], pod=True) == ["--lcores", "0@4", "--no-pci"]
+    assert eal.arguments(groups[1:], pod=False) == ["--lcores", "0@4"]
