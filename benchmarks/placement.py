@@ -19,7 +19,7 @@ from benchmarks.fleets import eight_groups, mixed_fleet, random_request
 from benchmarks.report import print_table
 from isolcpuset.api.request import parse_request
 from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.model.pod import Pod
 
 DECISIONS = 2000
@@ -40,7 +40,7 @@ class Run:
 
     def __init__(self, size: int) -> None:
         self.rng = random.Random(size)
-        self.fleet = Fleet()
+        self.fleet = Cache()
         for document in mixed_fleet(size):
             self.fleet.set_node(to_node(msgspec.convert(document, NodeManifest)))
         self.cores = sum(len(node.shape.cores) for node in self.fleet.nodes() if node.shape)

@@ -14,7 +14,7 @@ import msgspec
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.reports import Reports
 from isolcpuset.binder.scheduling.event_handlers import Cluster
-from isolcpuset.binder.scheduling.nominator import Hold
+from isolcpuset.binder.scheduling.nominator import Nomination
 from isolcpuset.binder.scheduling.pods import Decision, Reading, State
 from isolcpuset.binder.scheduling.schedule_one import Outcome, Turns
 from isolcpuset.errors import Error
@@ -195,7 +195,7 @@ class Binder:
         self._in_flight.discard(meta.uid)
         self._changed.set()
 
-    async def _evict(self, hold: Hold) -> None:
+    async def _evict(self, hold: Nomination) -> None:
         events, holds = self._reports.events, self.state.preemptor.holds
 
         def on_evicted(victim: Identity) -> None:

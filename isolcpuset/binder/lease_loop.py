@@ -12,10 +12,10 @@ T = TypeVar("T")
 STUCK_SECONDS = 30.0
 
 
-class Sideline:
+class LeaseLoop:
     """Also takes the pulse of the loop that entered it."""
 
-    async def __aenter__(self) -> "Sideline":
+    async def __aenter__(self) -> "LeaseLoop":
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="sideline", daemon=True)
         self._thread.start()

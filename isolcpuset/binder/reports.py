@@ -7,13 +7,13 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from isolcpuset.binder.scheduling.queued_pod import Waiting
+from isolcpuset.binder.scheduling.queued_pod import QueuedPod
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.events import MAX_MESSAGE, Recorder
 from isolcpuset.manifests.pods import SCHEDULER_NAME
 from isolcpuset.serving.backoff import Backoff
-from isolcpuset.serving.ratelimit import Allowance
+from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
 log = logging.getLogger(__name__)
@@ -29,11 +29,11 @@ class Reports:
     def __init__(self, client: Client, leading: Callable[[], bool]) -> None:
         self.events = Recorder(client, SCHEDULER_NAME)
         self._client, self._leading = client, leading
-        self._unsent: dict[str, Waiting] = {}
+        self._unsent: dict[str, QueuedPod] = {}
         self._any = asyncio.Event()
-        self._allowance = Allowance(burst=200, per_second=50)
+        self._allowance = TokenBucket(burst=200, per_second=50)
 
-    def waiting(self, waiting: Waiting) -> None:
+    def waiting(self, waiting: QueuedPod) -> None:
         """Call it again whenever the pod changes: a write that lost to a change is not repeated."""
         if waiting.message:
             self.events.warning(waiting.identity, "FailedScheduling", waiting.message, paced=True)
@@ -66,7 +66,7 @@ class Reports:
                 elif not isinstance(error, ApiError) or error.status not in _OVERTAKEN:
                     log.warning("pod %s: cannot set its condition: %s", waiting.identity, error)
 
-    async def _write(self, waiting: Waiting) -> None:
+    async def _write(self, waiting: QueuedPod) -> None:
         pod = waiting.identity
         if (status := _status(waiting)) and self._leading():
             # The version keeps a late write from marking a bound pod as unschedulable.
@@ -75,7 +75,7 @@ class Reports:
             await self._client.patch(path, body, content_type=STRATEGIC_PATCH)
 
 
-def _status(waiting: Waiting) -> dict[str, Any]:
+def _status(waiting: QueuedPod) -> dict[str, Any]:
     """The patch that is due, if any."""
     status, message = waiting.manifest.status, waiting.message[:MAX_MESSAGE]
     shown = next((each for each in status.conditions if each.type == "PodScheduled"), None)

@@ -9,13 +9,13 @@ from prometheus_client import generate_latest
 
 from isolcpuset.binder.binder import Binder, shielded
 from isolcpuset.binder.fence import fence
-from isolcpuset.binder.lease_loop import Sideline, run_on
+from isolcpuset.binder.lease_loop import LeaseLoop, run_on
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.rights import RIGHTS, lease_rights
 from isolcpuset.binder.scheduling.pods import State
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.credentials import own_namespace
-from isolcpuset.kube.lease import Election, Term
+from isolcpuset.kube.lease import Election, LeaseTerm
 from isolcpuset.kube.rights import require
 from isolcpuset.manifests.config import Config
 from isolcpuset.serving.probes import probes
@@ -32,7 +32,7 @@ async def serve(kubeconfig: Path | None, config: Config) -> None:
         client = await stack.enter_async_context(Client(kubeconfig))
         await require(client, [*RIGHTS, *lease_rights(namespace, settings.lease_name)])
         # With a loop and connections of its own, a renewal never queues behind Bindings.
-        side = await stack.enter_async_context(Sideline())
+        side = await stack.enter_async_context(LeaseLoop())
         lease_client = await stack.enter_async_context(side.enter(Client(kubeconfig)))
         election = Election(
             lease_client, namespace, settings.lease_name, seconds=settings.lease_seconds
@@ -59,12 +59,12 @@ async def serve(kubeconfig: Path | None, config: Config) -> None:
 
 
 class Replica:
-    def __init__(self, client: Client, config: Config, election: Election, side: Sideline) -> None:
+    def __init__(self, client: Client, config: Config, election: Election, side: LeaseLoop) -> None:
         self._client = client
         self._config = config
         self._election = election
         self._side = side
-        self._term: Term | None = None
+        self._term: LeaseTerm | None = None
         self._binder: Binder | None = None  # only once the term's fence stands
         self._metrics = Metrics()
         self._metrics.watch_leader(lambda: bool(self._term and self._term.leading()))
@@ -93,7 +93,7 @@ class Replica:
     async def scrape(self) -> bytes:
         return generate_latest(self._metrics.registry)
 
-    async def _serve_term(self, term: Term) -> None:
+    async def _serve_term(self, term: LeaseTerm) -> None:
         self._term = term
         self._metrics.elected()
         keep = self._election.keep(term, fit=self._side.main_loop_turns)
@@ -114,7 +114,7 @@ class Replica:
             self._term = self._binder = None
             self._metrics.watch_state(dict)
 
-    async def _lead(self, term: Term) -> None:
+    async def _lead(self, term: LeaseTerm) -> None:
         log.info("won the Lease")
         names = self._config.binder.scheduler_names
         if term.inherited:

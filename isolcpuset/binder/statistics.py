@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha import reflection
 from isolcpuset.api.allocation import NicGrant
 from isolcpuset.binder.scheduling.pods import State
 from isolcpuset.errors import InputError
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.hardware.shape import Pool, Shape
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
@@ -69,10 +69,10 @@ class _Service:
         if not (state := self._state()):
             return wire.NodeStats(status=wire.NHD_STATUS_ERR)
         reply = wire.NodeStats()
-        async for node in _in_turns(sorted(state.fleet.nodes(), key=lambda node: node.name)):
+        async for node in _in_turns(sorted(state.cache.nodes(), key=lambda node: node.name)):
             # Other tasks ran meanwhile, and may have changed or removed it.
-            if (now := state.fleet.node(node.name)) and now.shape:
-                reply.info.append(_node_info(state.fleet, now, now.shape))
+            if (now := state.cache.node(node.name)) and now.shape:
+                reply.info.append(_node_info(state.cache, now, now.shape))
         return reply
 
     async def GetSchedulerStats(self, _: wire.Empty, context: object) -> wire.SchedulerStats:
@@ -83,15 +83,15 @@ class _Service:
     async def GetPodStats(self, _: wire.Empty, context: object) -> wire.PodStats:
         if not (state := self._state()):
             return wire.PodStats(status=wire.NHD_STATUS_ERR)
-        return wire.PodStats(info=await _pod_infos(state, state.fleet.pods()))
+        return wire.PodStats(info=await _pod_infos(state, state.cache.pods()))
 
     async def GetDetailedNodeStats(
         self, request: wire.NodeReq, context: object
     ) -> wire.DetailedNodeStats:
         state, name = self._state(), request.name
-        if not (state and state.fleet.node(name)):
+        if not (state and state.cache.node(name)):
             return wire.DetailedNodeStats(status=wire.NHD_STATUS_ERR, name=name)
-        pods = await _pod_infos(state, state.fleet.pods_on(name))
+        pods = await _pod_infos(state, state.cache.pods_on(name))
         return wire.DetailedNodeStats(name=name, podinfo=pods)
 
 
@@ -105,11 +105,11 @@ async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
         yield row
 
 
-def _node_info(fleet: Fleet, node: Node, shape: Shape) -> wire.NodeInfo:
-    vacancy = fleet.vacancy(node.name)
-    cpus, gpus = (vacancy.cpu_mask.bit_count(), len(vacancy.gpus)) if vacancy else (0, 0)
-    pages = _whole_gib(vacancy.pools) if vacancy else 0
-    allocations = [pod.allocation for pod in fleet.pods_on(node.name) if pod.allocation]
+def _node_info(cache: Cache, node: Node, shape: Shape) -> wire.NodeInfo:
+    available = cache.available(node.name)
+    cpus, gpus = (available.cpu_mask.bit_count(), len(available.gpus)) if available else (0, 0)
+    pages = _whole_gib(available.pools) if available else 0
+    allocations = [pod.allocation for pod in cache.pods_on(node.name) if pod.allocation]
     rx, tx = [0] * len(shape.ports), [0] * len(shape.ports)
     for nic in (nic for each in allocations for group in each.groups for nic in group.nics):
         if (port := _port(shape, nic)) is not None:
@@ -133,10 +133,10 @@ def _node_info(fleet: Fleet, node: Node, shape: Shape) -> wire.NodeInfo:
 
 
 async def _pod_infos(state: State, pods: Iterable[Pod]) -> list[wire.PodInfo]:
-    fleet = state.fleet
-    bound = [pod for pod in pods if pod.allocation and not fleet.is_assumed(pod.uid)]
+    cache = state.cache
+    bound = [pod for pod in pods if pod.allocation and not cache.is_assumed(pod.uid)]
     return [
-        _pod_info(pod, fleet.node(pod.node or ""), state.annotations.get(pod.uid, {}))
+        _pod_info(pod, cache.node(pod.node or ""), state.annotations.get(pod.uid, {}))
         async for pod in _in_turns(sorted(bound, key=lambda pod: pod.key))
     ]
 

@@ -13,7 +13,7 @@ from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Identity
 from isolcpuset.serving.backoff import Backoff
-from isolcpuset.serving.ratelimit import Allowance
+from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
 log = logging.getLogger(__name__)
@@ -49,7 +49,7 @@ class Recorder:
         self._keys: asyncio.Queue[tuple[str, str]] = asyncio.Queue()
         self._paced: dict[str, _Event] = {}  # by UID
         self._any_paced = asyncio.Event()
-        self._allowance = Allowance(burst=200, per_second=20)
+        self._allowance = TokenBucket(burst=200, per_second=20)
 
     def normal(self, pod: Identity, reason: str, message: str) -> None:
         self._record(_Event(pod, "Normal", reason, message))

@@ -51,7 +51,7 @@ class _Lease(msgspec.Struct, frozen=True):
     spec: _Spec = _Spec()
 
 
-class Term:
+class LeaseTerm:
     """One unbroken spell of leadership. Any thread may ask about it."""
 
     def __init__(self, deadline: float, *, inherited: bool) -> None:
@@ -83,7 +83,7 @@ class Election:
         self._seen: _Spec | None = None  # outlives a deletion, as its holder may
         self._seen_at = 0.0
 
-    async def acquire(self) -> Term:
+    async def acquire(self) -> LeaseTerm:
         """Wait for our turn. A lasting failure is raised only until the Lease has been seen."""
         while True:
             try:
@@ -99,7 +99,7 @@ class Election:
             period = min(self._seconds * PERIOD, STANDBY_SECONDS)
             await asyncio.sleep(period * random.uniform(0.8, 1.2))
 
-    async def keep(self, term: Term, *, fit: Callable[[], bool] = lambda: True) -> None:
+    async def keep(self, term: LeaseTerm, *, fit: Callable[[], bool] = lambda: True) -> None:
         """Renew for as long as we are `fit` to lead. Returns when the term is over."""
         delay = period = self._seconds * PERIOD
         try:
@@ -119,7 +119,7 @@ class Election:
         finally:
             term.end()
 
-    async def release(self, term: Term) -> None:
+    async def release(self, term: LeaseTerm) -> None:
         """Promise a successor that none of our writes can land any more."""
         term.end()
         try:
@@ -129,7 +129,7 @@ class Election:
         except (KubeError, asyncio.TimeoutError) as error:
             log.warning("cannot release the Lease, so it will expire: %s", _why(error))
 
-    async def _try_acquire(self) -> Term | None:
+    async def _try_acquire(self) -> LeaseTerm | None:
         await self._read()
         old = self._seen or _Spec()
         expiry = self._seen_at + (old.lease_duration_seconds or self._seconds)
@@ -140,9 +140,9 @@ class Election:
         await self._write(
             _Spec(self.identity, self._seconds, stamp, stamp, old.lease_transitions + changes)
         )
-        return Term(sent + self._seconds * TRUSTED, inherited=bool(old.holder_identity))
+        return LeaseTerm(sent + self._seconds * TRUSTED, inherited=bool(old.holder_identity))
 
-    async def _renew(self, term: Term) -> None:
+    async def _renew(self, term: LeaseTerm) -> None:
         sent = now()  # no rival can have seen this renewal earlier
         if await self._amend() and term.leading():
             term.deadline = sent + self._seconds * TRUSTED

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec import field
 
 from isolcpuset.manifests.meta import Manifest, Metadata
-from isolcpuset.placement.model.affinity import Peers, Spread, Term
+from isolcpuset.placement.model.affinity import AffinityTerm, PodSelector, SpreadRule
 from isolcpuset.placement.model.selectors import (
     LabelSelector,
     NodeSelectorTerm,
@@ -35,20 +35,20 @@ class PodAffinityTerm(Manifest, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     mismatch_label_keys: tuple[str, ...] = ()
 
-    def compile(self, meta: Metadata) -> Term:
+    def compile(self, meta: Metadata) -> AffinityTerm:
         rules = _rules(self.label_selector)
         if rules is not None and not meta.uid:  # else the API server has merged these
             rules += _own(self.match_label_keys, "In", meta)
             rules += _own(self.mismatch_label_keys, "NotIn", meta)
         scope = _rules(self.namespace_selector)
         names = self.namespaces or ((meta.namespace,) if scope is None else ())
-        return Term(self.topology_key, Peers(rules, frozenset(names), scope))
+        return AffinityTerm(self.topology_key, PodSelector(rules, frozenset(names), scope))
 
 
 class PodAffinity(Manifest, frozen=True):
     required: tuple[PodAffinityTerm, ...] = field(default=(), name=_REQUIRED)
 
-    def compile(self, meta: Metadata) -> tuple[Term, ...]:
+    def compile(self, meta: Metadata) -> tuple[AffinityTerm, ...]:
         return tuple([term.compile(meta) for term in self.required])
 
 
@@ -68,13 +68,13 @@ class SpreadConstraint(Manifest, frozen=True):
     node_taints_policy: str = "Ignore"
     match_label_keys: tuple[str, ...] = ()
 
-    def compile(self, meta: Metadata) -> Spread:
+    def compile(self, meta: Metadata) -> SpreadRule:
         rules = _rules(self.label_selector)
         if rules is not None:
             rules += _own(self.match_label_keys, "In", meta)
-        return Spread(
+        return SpreadRule(
             self.topology_key,
-            Peers(rules, frozenset([meta.namespace])),
+            PodSelector(rules, frozenset([meta.namespace])),
             self.max_skew,
             self.min_domains,
             honours_affinity=self.node_affinity_policy == "Honor",
@@ -82,15 +82,17 @@ class SpreadConstraint(Manifest, frozen=True):
         )
 
 
-def faults(terms: Iterable[Term | Spread]) -> Iterator[str]:
+def faults(terms: Iterable[AffinityTerm | SpreadRule]) -> Iterator[str]:
     """What the API server would have refused, and a file may still hold."""
     for term in terms:
-        kind = "pod affinity term" if isinstance(term, Term) else "topology spread constraint"
+        kind = (
+            "pod affinity term" if isinstance(term, AffinityTerm) else "topology spread constraint"
+        )
         if not term.topology_key:
             yield f"a {kind} has no topologyKey"
-        if isinstance(term, Spread) and min(term.max_skew, term.min_domains) < 1:
+        if isinstance(term, SpreadRule) and min(term.max_skew, term.min_domains) < 1:
             yield f"a {kind} needs a maxSkew, and any minDomains, of at least 1"
-        if isinstance(term, Spread) and term.max_skew >= 2**31:
+        if isinstance(term, SpreadRule) and term.max_skew >= 2**31:
             yield f"a {kind} has a maxSkew that is too large"
         for rule in (*(term.peers.rules or ()), *(term.peers.namespace_rules or ())):
             if rule.operator not in _OPERATORS:

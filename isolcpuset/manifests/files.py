@@ -17,7 +17,7 @@ from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, Stora
 from isolcpuset.manifests.workloads import Owned, PriorityClass, Ref, Workload
 from isolcpuset.parsing.reader import parse_documents, read_text
 from isolcpuset.parsing.spelling import Speller, flag, one_of, spelled
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 
 _T = TypeVar("_T")
 _M = TypeVar("_M", bound=msgspec.Struct)
@@ -79,12 +79,12 @@ class Dump:
         return [each for each in self.known.values() if isinstance(each, Surrounding)]
 
 
-def furnish(fleet: Fleet, surroundings: Iterable[Surrounding]) -> Storage:
+def furnish(cache: Cache, surroundings: Iterable[Surrounding]) -> Storage:
     """Give the fleet its namespaces, and return the claims and volumes."""
     storage = Storage()
     for each in surroundings:
         if isinstance(each, NamespaceManifest):
-            fleet.set_namespace(each.metadata.name, each.metadata.labels)
+            cache.set_namespace(each.metadata.name, each.metadata.labels)
         elif isinstance(each, ClaimManifest):
             storage.set_claim(each)
         else:

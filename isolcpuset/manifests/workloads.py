@@ -94,7 +94,7 @@ def expand(
 ) -> list[PodManifest]:
     """The pods in order, with each workload's missing replicas in its place."""
     pods = {ref("Pod", e.metadata): e for e in entries if isinstance(e, PodManifest)}
-    census = _Census(pods, controllers)
+    pod_index = _Census(pods, controllers)
     created = 0
     expanded: dict[Ref, PodManifest] = {}
     for entry in entries:
@@ -104,7 +104,7 @@ def expand(
         kind, namespace, name = own = ref(entry.kind, entry.metadata)
         if entry.metadata.deletion_timestamp or (kind == "ReplicaSet" and own in controllers):
             continue
-        missing = _ordinals(entry, pods) if kind == "StatefulSet" else _replicas(entry, census)
+        missing = _ordinals(entry, pods) if kind == "StatefulSet" else _replicas(entry, pod_index)
         for pod in missing:
             if (created := created + 1) > MAX_REPLICAS:
                 raise InputError(
@@ -147,11 +147,13 @@ class _Census:
         )
 
 
-def _replicas(workload: Workload, census: _Census) -> Iterator[PodManifest]:
+def _replicas(workload: Workload, pod_index: _Census) -> Iterator[PodManifest]:
     meta = workload.metadata
     names = (f"{meta.name}-new-{number}" for number in count(1))
-    unused = (name for name in names if ("Pod", meta.namespace, name) not in census.names)
-    return map(workload.pod, islice(unused, max(0, workload.spec.replicas - census.of(workload))))
+    unused = (name for name in names if ("Pod", meta.namespace, name) not in pod_index.names)
+    return map(
+        workload.pod, islice(unused, max(0, workload.spec.replicas - pod_index.of(workload)))
+    )
 
 
 def _ordinals(workload: Workload, pods: Mapping[Ref, PodManifest]) -> Iterator[PodManifest]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 
-class Allowance:
+class TokenBucket:
     def __init__(
         self, *, burst: float, per_second: float, clock: Callable[[], float] = time.monotonic
     ) -> None:

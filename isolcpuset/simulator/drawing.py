@@ -9,7 +9,7 @@ from itertools import groupby
 
 from isolcpuset.api.allocation import NicGrant
 from isolcpuset.parsing.quantity import format_bytes
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Port, Shape
 from isolcpuset.placement.model.node import Node
@@ -67,18 +67,18 @@ class Box:
     boxes: list[Box] = field(default_factory=list)
 
 
-def draw(fleet: Fleet, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box | None:
+def draw(cache: Cache, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box | None:
     """None if the node's hardware, or what its pods hold, is not known."""
-    if (vacancy := fleet.vacancy(node.name)) is None:
+    if (available := cache.available(node.name)) is None:
         return None
-    shape = vacancy.shape
+    shape = available.shape
     rates = _link_rates(shape)
     links = {
         link.name: [
             Use(way, (rate - left) / 1e9, rate / 1e9)
             for way, left, rate in zip("↑↓", (link.up, link.down), rates[link.name], strict=True)
         ]
-        for link in vacancy.links
+        for link in available.links
     }
     boxes: dict[Place, Box] = {(): Box("")}
 
@@ -91,7 +91,7 @@ def draw(fleet: Fleet, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box
 
     for place, run in _core_runs(shape, holders):
         box(place).cores.append(run)
-    free = {(pool.numa, pool.size): pool.count for pool in vacancy.pools}
+    free = {(pool.numa, pool.size): pool.count for pool in available.pools}
     for pool in shape.pools:
         held = pool.count - free.get((pool.numa, pool.size), 0)
         box((pool.numa,)).pages.append(f"{held} of {pool.count} {format_bytes(pool.size)} pages")
@@ -104,11 +104,11 @@ def draw(fleet: Fleet, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box
 
 @lru_cache(maxsize=512)
 def _link_rates(shape: Shape) -> dict[str, tuple[int, int]]:
-    fleet = Fleet()
-    fleet.set_node(Node(name="empty", shape=shape))
-    vacancy = fleet.vacancy("empty")
-    assert vacancy is not None
-    return {link.name: (link.up, link.down) for link in vacancy.links}
+    cache = Cache()
+    cache.set_node(Node(name="empty", shape=shape))
+    available = cache.available("empty")
+    assert available is not None
+    return {link.name: (link.up, link.down) for link in available.links}
 
 
 @lru_cache(maxsize=512)

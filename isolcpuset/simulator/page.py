@@ -6,7 +6,7 @@ from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.node import Node
 from isolcpuset.simulator.drawing import Box, Holder, draw
 from isolcpuset.simulator.simulation import Simulation
@@ -48,7 +48,7 @@ def render(simulation: Simulation) -> str:
     )
     cards = list(_cards(simulation))
     return environment.get_template("page.html").render(
-        ranking=simulation.fleet.settings.ranking.value,
+        ranking=simulation.cache.settings.ranking.value,
         cards=cards,
         anchors={card.name: card.number for card in cards},
         section=SECTION,
@@ -71,40 +71,40 @@ def _waiting(simulation: Simulation) -> dict[tuple[str, str, str], list[str]]:
 
 
 def _cards(simulation: Simulation) -> Iterator[Card]:
-    fleet = simulation.fleet
+    cache = simulation.cache
     hues = (round(250 + _GOLDEN_ANGLE * turn) % 360 for turn in count())
-    for number, node in enumerate(sorted(fleet.nodes(), key=lambda node: node.name)):
-        pods = fleet.pods_on(node.name)
+    for number, node in enumerate(sorted(cache.nodes(), key=lambda node: node.name)):
+        pods = cache.pods_on(node.name)
         owners = [p for p in pods if p.allocation and (p.allocation.groups or p.allocation.helpers)]
         holders = [
-            (pod, Holder(pod.key, place, next(hues), fleet.is_assumed(pod.uid)))
+            (pod, Holder(pod.key, place, next(hues), cache.is_assumed(pod.uid)))
             for place, pod in enumerate(owners, 1)
         ]
         yield Card(
             number,
             node.name,
-            _notes(fleet, node),
+            _notes(cache, node),
             [holder for _, holder in holders],
             len(pods) - len(owners),
-            draw(fleet, node, holders),
-            *_tallies(fleet, node),
+            draw(cache, node, holders),
+            *_tallies(cache, node),
         )
 
 
-def _notes(fleet: Fleet, node: Node) -> list[str]:
+def _notes(cache: Cache, node: Node) -> list[str]:
     states = {
         "not ready": not node.ready,
         "cordoned": node.cordoned,
         "in maintenance": node.maintenance,
         node.problem or "no isolcpuset labels": node.problem or node.shape is None,
-        "an allocation is unreadable": node.shape and fleet.vacancy(node.name) is None,
+        "an allocation is unreadable": node.shape and cache.available(node.name) is None,
     }
     taints = [f"taint {taint.key}:{taint.effect}" for taint in node.taints]
     return [state for state, applies in states.items() if applies] + taints
 
 
-def _tallies(fleet: Fleet, node: Node) -> tuple[Tally, Tally]:
-    if (vacancy := fleet.vacancy(node.name)) is None:
+def _tallies(cache: Cache, node: Node) -> tuple[Tally, Tally]:
+    if (available := cache.available(node.name)) is None:
         return Tally(0, 0), Tally(0, 0)
-    cores, gpus = len(vacancy.shape.cores), len(vacancy.shape.gpus)
-    return Tally(cores - len(vacancy.cores), cores), Tally(gpus - len(vacancy.gpus), gpus)
+    cores, gpus = len(available.shape.cores), len(available.shape.gpus)
+    return Tally(cores - len(available.cores), cores), Tally(gpus - len(available.gpus), gpus)

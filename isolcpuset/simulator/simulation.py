@@ -9,24 +9,24 @@ from msgspec.structs import replace
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.placement.cache.cache import Fleet, Placement, Refusal
+from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
 from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
-from isolcpuset.placement.model.affinity import Spread, Term
+from isolcpuset.placement.model.affinity import AffinityTerm, SpreadRule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
 
 
 @dataclass(frozen=True)
 class Simulation:
-    fleet: Fleet  # after the last decision
-    decisions: list[tuple[Pod, Placement | Refusal]]  # in the order made
+    cache: Cache  # after the last decision
+    decisions: list[tuple[Pod, Placement | Unschedulable]]  # in the order made
     evictions: dict[str, Eviction] = field(default_factory=dict)  # advice, by pending pod's key
 
     def placed(self) -> list[tuple[Pod, Placement]]:
         return [(pod, to) for pod, to in self.decisions if isinstance(to, Placement)]
 
-    def pending(self) -> list[tuple[Pod, Refusal]]:
-        return [(pod, why) for pod, why in self.decisions if isinstance(why, Refusal)]
+    def pending(self) -> list[tuple[Pod, Unschedulable]]:
+        return [(pod, why) for pod, why in self.decisions if isinstance(why, Unschedulable)]
 
     def to_document(self) -> dict[str, Any]:
         entries = (_entry(pod, to, self.evictions.get(pod.key)) for pod, to in self.decisions)
@@ -34,8 +34,8 @@ class Simulation:
 
     def warnings(self) -> Iterator[str]:
         """What in the input could not be used."""
-        names = {node.name for node in self.fleet.nodes()}
-        for node in self.fleet.nodes():
+        names = {node.name for node in self.cache.nodes()}
+        for node in self.cache.nodes():
             if node.problem:
                 yield f"node {node.name} has {node.problem}"
             elif node.shape and "pods" not in node.allocatable:
@@ -43,9 +43,9 @@ class Simulation:
             if node.shape and not node.ready:
                 condition = '{type: Ready, status: "True"}'
                 yield f"node {node.name} is not ready; its status.conditions lack {condition}"
-            for key, lost in self.fleet.strays(node.name).items():
+            for key, lost in self.cache.strays(node.name).items():
                 yield f"running pod {key} holds what {node.name} no longer has: {', '.join(lost)}"
-        for pod in self.fleet.pods():
+        for pod in self.cache.pods():
             if pod.problem:
                 yield f"running pod {pod.key}: {pod.problem}"
             if pod.holds_unknown:
@@ -66,20 +66,20 @@ def simulate(
 
     With `advise`, each pod that stays pending gets its cheapest eviction, which is not made.
     """
-    fleet = Fleet(settings or Settings())
+    cache = Cache(settings or Settings())
     for manifest in nodes:
-        fleet.set_node(to_node(manifest))
-    read = map(furnish(fleet, surroundings).resolve, map(to_pod, pods))
+        cache.set_node(to_node(manifest))
+    read = map(furnish(cache, surroundings).resolve, map(to_pod, pods))
     # In a file names are unique, while a pod copied by hand keeps the UID of its original.
     live = [replace(pod, uid=pod.key) for pod in read if not pod.finished]
     for pod in live:
-        fleet.confirm(pod)
-    simulation = Simulation(fleet, [])
-    adviser = _Adviser(fleet, live)
+        cache.confirm(pod)
+    simulation = Simulation(cache, [])
+    adviser = _Adviser(cache, live)
     for pod in sorted((pod for pod in live if not pod.node), key=lambda pod: -pod.priority):
-        outcome = fleet.choose(pod)
+        outcome = cache.choose(pod)
         if isinstance(outcome, Placement):
-            fleet.assume(pod, outcome)
+            cache.assume(pod, outcome)
             adviser.answers.clear()
         elif advise and (eviction := adviser.advice(pod)):
             simulation.evictions[pod.key] = eviction
@@ -90,15 +90,15 @@ def simulate(
 class _Adviser:
     """Searches once for equal pods. Its `answers` hold until the fleet changes."""
 
-    def __init__(self, fleet: Fleet, pods: Iterable[Pod]) -> None:
+    def __init__(self, cache: Cache, pods: Iterable[Pod]) -> None:
         self.answers: dict[str, Eviction | None] = {}
-        self._fleet = fleet
-        terms: list[Term | Spread] = []
+        self._cache = cache
+        terms: list[AffinityTerm | SpreadRule] = []
         for pod in pods:
             terms += *pod.affinity, *pod.anti_affinity, *pod.spread
         # A StatefulSet's pods differ by labels, which matter only if something selects on them.
         self._telling_labels = {rule.key for term in terms for rule in term.peers.rules or ()}
-        for owners in filter(None, (each.owners for each in fleet.settings.reservations)):
+        for owners in filter(None, (each.owners for each in cache.settings.reservations)):
             self._telling_labels.update(owners.match_labels)
             self._telling_labels.update(rule.key for rule in owners.match_expressions)
 
@@ -109,12 +109,14 @@ class _Adviser:
         likeness = repr(replace(pod, uid="", name="", labels=labels))
         if likeness not in self.answers:
             self.answers[likeness] = cheapest_eviction(
-                self._fleet, pod, lambda victim: victim.priority <= pod.priority
+                self._cache, pod, lambda victim: victim.priority <= pod.priority
             )
         return self.answers[likeness]
 
 
-def _entry(pod: Pod, outcome: Placement | Refusal, eviction: Eviction | None) -> dict[str, Any]:
+def _entry(
+    pod: Pod, outcome: Placement | Unschedulable, eviction: Eviction | None
+) -> dict[str, Any]:
     if isinstance(outcome, Placement):
         allocation = outcome.allocation.to_document()
         return {"pod": pod.key, "node": outcome.node, "allocation": allocation}

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from isolcpuset.api.request import Group, Helpers, Request
 from isolcpuset.manifests.files import Surrounding, furnish
-from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Ranking, Settings
@@ -56,29 +56,29 @@ def replay(
     """
     ordered = sorted(arrivals, key=lambda arrival: arrival.at)
     meter = _Meter(start=ordered[0].at if ordered else 0.0)
-    fleet = Fleet(settings, clock=lambda: meter.now)
-    furnish(fleet, surroundings)
+    cache = Cache(settings, clock=lambda: meter.now)
+    furnish(cache, surroundings)
     for node in nodes:
-        fleet.set_node(node)
+        cache.set_node(node)
     for pod in running:
-        fleet.confirm(pod)
-    for node in fleet.nodes():
+        cache.confirm(pod)
+    for node in cache.nodes():
         meter.install(node)
-        meter.recount(fleet, node.name)
+        meter.recount(cache, node.name)
     departures: list[tuple[float, str, str]] = []
     refused = fragmented = 0
     for number, arrival in enumerate(ordered):
         while departures and departures[0][0] <= arrival.at:
             at, uid, name = heapq.heappop(departures)
             meter.advance(at)
-            fleet.release(uid)
-            meter.recount(fleet, name)
+            cache.release(uid)
+            meter.recount(cache, name)
         meter.advance(arrival.at)
         pod = replace(arrival.pod, uid=f"arrival {number}")
-        outcome = fleet.choose(pod)
+        outcome = cache.choose(pod)
         if isinstance(outcome, Placement):
-            fleet.assume(pod, outcome)
-            meter.recount(fleet, outcome.node)
+            cache.assume(pod, outcome)
+            meter.recount(cache, outcome.node)
             heapq.heappush(departures, (arrival.at + arrival.lasts, pod.uid, outcome.node))
         else:
             refused += 1
@@ -115,10 +115,10 @@ class _Meter:
             self.cores.total += len(shape.cores)
             self._threads = max([self._threads, *(len(core.threads) for core in shape.cores)])
 
-    def recount(self, fleet: Fleet, name: str) -> None:
-        vacancy = fleet.vacancy(name)
-        self.gpus.set_free(name, len(vacancy.gpus) if vacancy else 0)
-        self.cores.set_free(name, len(vacancy.cores) if vacancy else 0)
+    def recount(self, cache: Cache, name: str) -> None:
+        available = cache.available(name)
+        self.gpus.set_free(name, len(available.gpus) if available else 0)
+        self.cores.set_free(name, len(available.cores) if available else 0)
 
     def advance(self, to: float) -> None:
         for stock in (self.gpus, self.cores):

@@ -39,7 +39,7 @@ def test_probes_answer_while_the_main_loop_is_stuck_and_say_so(monkeypatch):
     monkeypatch.setattr(lease_loop, "STUCK_SECONDS", 0.3)
 
     async def scenario():
-        async with lease_loop.Sideline() as side:
+        async with lease_loop.LeaseLoop() as side:
             server = probes(
                 Address("127.0.0.1", 0),
                 health=lambda: None if side.main_loop_turns() else "stuck",

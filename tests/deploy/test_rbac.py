@@ -1,10 +1,15 @@
 import yaml
 
-from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, GPUS_ANNOTATION, GRANTED_TO_ANNOTATION
+from isolcpuset.api.annotations import (
+    ALLOCATION_ANNOTATION,
+    CONFIG_ANNOTATION,
+    GPUS_ANNOTATION,
+    GRANTED_TO_ANNOTATION,
+)
 from isolcpuset.binder.rights import RIGHTS, lease_rights
 from isolcpuset.kube.rights import Right
 from isolcpuset.manifests.handover import ACS_ANNOTATION
-from isolcpuset.translators import base, nhd
+from isolcpuset.translators import nhd
 from rig.accounts import DEPLOY
 
 
@@ -28,6 +33,6 @@ def test_the_binder_is_granted_what_it_checks_for_and_no_more():
 def test_the_policy_names_every_annotation_of_the_binder():
     policy = (DEPLOY / "policy.yaml").read_text()
     keys = ALLOCATION_ANNOTATION, GPUS_ANNOTATION, ACS_ANNOTATION, GRANTED_TO_ANNOTATION
-    for key in (*keys, base.CONFIG_ANNOTATION, nhd.CONFIG_ANNOTATION):
+    for key in (*keys, CONFIG_ANNOTATION, nhd.CONFIG_ANNOTATION):
         assert f"'{key}'" in policy
     assert f"startsWith('{nhd.GPU_ANNOTATION.removesuffix('nvidia')}')" in policy

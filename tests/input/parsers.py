@@ -37,7 +37,7 @@ from isolcpuset.webhook.config import parse_groups
 from isolcpuset.webhook.review import answer
 from tests.discovery.gpu.test_gpu_files import GPUS, MATRIX, XML, machine
 from tests.input import samples
-from tests.placement.machines import fleet_of, node, node_document, pod, pod_document
+from tests.placement.machines import cache_of, node, node_document, pod, pod_document
 from tests.translators.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, server
 
 TEMPLATE = {applications.TYPE_ANNOTATION: "template", REQUEST_ANNOTATION: samples.REQUEST}
@@ -70,7 +70,7 @@ def parsers(folder):
     def fill(text, annotations):
         source = applications.source_of(annotations, ["app"])
         application = applications.translate(source, {"file": text}, annotations)
-        outcome = fleet_of(host).choose(application.apply(pod()))
+        outcome = cache_of(host).choose(application.apply(pod()))
         return isinstance(outcome, Placement) and application.annotations(outcome.allocation, host)
 
     def extend(text):

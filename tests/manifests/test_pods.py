@@ -3,7 +3,7 @@ import pytest
 
 from isolcpuset.extender.amounts import requests_of
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from tests.placement.machines import fleet_of, node, pod
+from tests.placement.machines import cache_of, node, pod
 
 TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}
 
@@ -48,7 +48,7 @@ def test_the_effective_request(spec, millicores):
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(spec, words):
-    assert words in fleet_of(node()).choose(pod(**spec)).message
+    assert words in cache_of(node()).choose(pod(**spec)).message
 
 
 @pytest.mark.parametrize("kind", ["container", "initContainer"])

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import (
@@ -159,8 +159,8 @@ def pod(*args, **kwargs):
     return to_pod(msgspec.json.decode(text, type=PodManifest))
 
 
-def fleet_of(*nodes, **topologies):
-    fleet = Fleet()
+def cache_of(*nodes, **topologies):
+    fleet = Cache()
     for each in (*nodes, *(node(name, topology) for name, topology in topologies.items())):
         fleet.set_node(each)
     return fleet
@@ -179,7 +179,7 @@ def place(fleet, request, **spec):
 
 
 def fleet_with(settings, *nodes, **options):
-    fleet = Fleet(settings, **options)
+    fleet = Cache(settings, **options)
     for each in nodes:
         fleet.set_node(each)
     return fleet

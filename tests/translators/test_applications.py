@@ -9,7 +9,7 @@ from isolcpuset.errors import InputError
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.translators import plugins
 from isolcpuset.translators.applications import source_of, translate
-from tests.placement.machines import fleet_of, node, pod
+from tests.placement.machines import cache_of, node, pod
 from tests.translators.nhd_example import DATA_PLANE, EXAMPLE, TRIAD, V, cores_of, server
 
 TYPE, REQUEST, CONFIG = (f"isolcpuset.io/{key}" for key in ("config-type", "request", "config"))
@@ -28,7 +28,7 @@ def bind(text, annotations=TRIAD, topology=None, labels=DATA_PLANE, **spec):
         read(text, annotations),
         node("n", topology or server(), extra_labels=labels),
     )
-    outcome = fleet_of(host).choose(application.apply(pod(**spec)))
+    outcome = cache_of(host).choose(application.apply(pod(**spec)))
     if not isinstance(outcome, Placement):
         return None
     return application.annotations(outcome.allocation, host)

@@ -36,13 +36,13 @@ _NHD = "sigproc.viasat.io/"
 class Cluster:
     def __init__(self, state: State, names: Collection[str]) -> None:
         self._names = names
-        self._state, self._fleet = state, state.fleet
+        self._state, self._cache = state, state.cache
         self._namespaces: set[str] = set()
 
     def update_nodes(self, update: Update[Node]) -> None:
         match update:
             case Listed(nodes):
-                for name in {node.name for node in self._fleet.nodes()} - {n.name for n in nodes}:
+                for name in {node.name for node in self._cache.nodes()} - {n.name for n in nodes}:
                     self._remove_node(name)
                 for node in nodes:
                     self._set_node(node)
@@ -58,7 +58,7 @@ class Cluster:
             case Listed(items, unreadable):
                 present = {item.metadata.uid for item in items}
                 present.update(item.identity.uid for item in unreadable)
-                for uid in (state.waiting.keys() | {p.uid for p in self._fleet.pods()}) - present:
+                for uid in (state.waiting.keys() | {p.uid for p in self._cache.pods()}) - present:
                     state.remove(uid)
                 for item in sorted(items, key=lambda item: item.metadata.creation_timestamp or ""):
                     self._set_pod(item)
@@ -73,7 +73,7 @@ class Cluster:
     def update_namespaces(self, update: Update[NamespaceManifest]) -> None:
         def set_labels(name: str, labels: dict[str, str] | None) -> None:
             (self._namespaces.discard if labels is None else self._namespaces.add)(name)
-            self._fleet.set_namespace(name, labels)
+            self._cache.set_namespace(name, labels)
 
         def clear() -> None:
             for name in list(self._namespaces):
@@ -125,8 +125,8 @@ class Cluster:
         self._state.wake()
 
     def _set_node(self, node: Node) -> None:
-        before = self._fleet.node(node.name)
-        if not self._fleet.set_node(node):
+        before = self._cache.node(node.name)
+        if not self._cache.set_node(node):
             return
         about = {"node": node.name}
         if node.problem and (before is None or before.problem != node.problem):
@@ -139,8 +139,8 @@ class Cluster:
         self._state.wake()
 
     def _remove_node(self, name: str) -> None:
-        if self._fleet.node(name):
-            self._fleet.remove_node(name)
+        if self._cache.node(name):
+            self._cache.remove_node(name)
             self._state.wake()
 
     def _set_pod(self, manifest: PodManifest) -> None:
@@ -175,7 +175,7 @@ class Cluster:
             self._state.set_bound(decided)
             return
         pod = to_pod(manifest)
-        is_new = pod.uid not in self._fleet
+        is_new = pod.uid not in self._cache
         if pod.problem and is_new:
             log.warning("pod %s on node %s: %s", pod.key, pod.node, pod.problem)
             if pod.holds_unknown:
@@ -186,11 +186,11 @@ class Cluster:
 
     def _awaits_allocation(self, manifest: PodManifest) -> bool:
         """Not one whose annotation was removed: it keeps what it was seen to hold."""
-        meta, fleet = manifest.metadata, self._fleet
+        meta, cache = manifest.metadata, self._cache
         return (
             lacks_allocation(meta.annotations)
             and not (meta.deletion_timestamp or manifest.finished)
-            and (fleet.is_assumed(meta.uid) or not fleet.holding(meta.uid))
+            and (cache.is_assumed(meta.uid) or not cache.holding(meta.uid))
         )
 
     def _as_decided(self, manifest: PodManifest) -> Pod | None:
@@ -208,7 +208,7 @@ class Cluster:
         return None
 
     def _log_strays(self, node: str, only: str | None = None) -> None:
-        for pod, lost in self._fleet.strays(node).items():
+        for pod, lost in self._cache.strays(node).items():
             if only in (None, pod):
                 log.warning("pod %s holds what node %s lacks: %s", pod, node, ", ".join(lost))
 

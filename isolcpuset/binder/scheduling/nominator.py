@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from isolcpuset.manifests.budgets import BudgetManifest
-from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
 from isolcpuset.placement.model.pod import Pod
 
@@ -43,7 +43,7 @@ class Budgets:
 
 
 @dataclass(eq=False)
-class Hold:
+class Nomination:
     """In the fleet it is an assumed pod, which overlaps its victims."""
 
     pod: Pod
@@ -55,11 +55,11 @@ class Hold:
 
 
 class Preemptor:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, cache: Cache) -> None:
         self.budgets = Budgets()
-        self.holds: dict[str, Hold] = {}  # by the UID of the waiting pod
+        self.holds: dict[str, Nomination] = {}  # by the UID of the waiting pod
         self.spared: dict[str, float] = {}  # until when, for pods whose eviction was forbidden
-        self._fleet = fleet
+        self._cache = cache
         self._lowest = float("inf")  # no pod in the fleet has a lower priority
 
     def saw(self, pod: Pod) -> None:
@@ -68,9 +68,9 @@ class Preemptor:
     def may_help(self, pod: Pod) -> bool:
         return pod.may_preempt and not (pod.problem or pod.node) and pod.priority > self._lowest
 
-    def hold(self, pod: Pod, now: float) -> Hold | None:
+    def hold(self, pod: Pod, now: float) -> Nomination | None:
         """Choose victims for a pod that fits nowhere, and book what they will free."""
-        fleet, holds = self._fleet, self.holds
+        cache, holds = self._cache, self.holds
         doomed = {uid for hold in holds.values() for uid in hold.awaited}
         pending = {victim.uid: victim for hold in holds.values() for victim in hold.victims}
         self.spared = spared = {uid: until for uid, until in self.spared.items() if until > now}
@@ -79,7 +79,7 @@ class Preemptor:
             return other.terminating or other.uid in doomed or other.uid in holds
 
         def may_evict(other: Pod) -> bool:
-            in_flight = fleet.is_assumed(other.uid) and other.uid not in holds
+            in_flight = cache.is_assumed(other.uid) and other.uid not in holds
             return other.priority < pod.priority and not in_flight and other.uid not in spared
 
         def allowed(victims: Sequence[Pod]) -> bool:
@@ -88,11 +88,11 @@ class Preemptor:
 
         # Pods that are on their way out come first, so a new leader evicts nobody a second time.
         eviction = cheapest_eviction(
-            fleet, pod, lambda other: is_leaving(other) and may_evict(other)
-        ) or cheapest_eviction(fleet, pod, may_evict, allowed=allowed)
+            cache, pod, lambda other: is_leaving(other) and may_evict(other)
+        ) or cheapest_eviction(cache, pod, may_evict, allowed=allowed)
         if eviction is None:
             return None
-        hold = Hold(
+        hold = Nomination(
             pod,
             Placement(eviction.node, eviction.allocation),
             # Another hold's victims too, since that hold may end before it has evicted them.
@@ -105,18 +105,18 @@ class Preemptor:
         self.restore(hold)
         return hold
 
-    def lift(self, uid: str) -> Hold | None:
+    def lift(self, uid: str) -> Nomination | None:
         hold = self.holds.pop(uid, None)
         if hold:
-            self._fleet.forget(uid)
+            self._cache.forget(uid)
         return hold
 
-    def restore(self, hold: Hold) -> None:
+    def restore(self, hold: Nomination) -> None:
         self.saw(hold.pod)
         self.holds[hold.pod.uid] = hold
-        self._fleet.assume(hold.pod, hold.placement, tentative=True)
+        self._cache.assume(hold.pod, hold.placement, tentative=True)
 
-    def gone(self, uid: str) -> Iterator[Hold]:
+    def gone(self, uid: str) -> Iterator[Nomination]:
         """The holds for which this was the last victim."""
         for hold in self.holds.values():
             if uid in hold.awaited:

@@ -12,16 +12,16 @@ from dataclasses import dataclass
 
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.reports import Reports
-from isolcpuset.binder.scheduling.nominator import Hold, Preemptor
+from isolcpuset.binder.scheduling.nominator import Nomination, Preemptor
 from isolcpuset.binder.scheduling.queue import Queue
-from isolcpuset.binder.scheduling.queued_pod import Waiting
+from isolcpuset.binder.scheduling.queued_pod import QueuedPod
 from isolcpuset.errors import Error
 from isolcpuset.kube.watch import Identity
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import Storage
-from isolcpuset.placement.cache.cache import Fleet, Placement, Refusal
+from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.translators.applications import Application, Source
@@ -44,7 +44,7 @@ class Decision:
 class Reading:
     """A pod's request is in a ConfigMap. Answer with `State.set_application`."""
 
-    waiting: Waiting
+    waiting: QueuedPod
     pod: Pod  # as it was when the reading began
     source: Source
 
@@ -58,19 +58,19 @@ class State:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._config, self._reports, self._metrics, self._clock = config, reports, metrics, clock
-        self.fleet = Fleet(config.placement, clock)
+        self.cache = Cache(config.placement, clock)
         self.storage = Storage()
-        self.preemptor = Preemptor(self.fleet)
-        self.waiting: dict[str, Waiting] = {}
+        self.preemptor = Preemptor(self.cache)
+        self.waiting: dict[str, QueuedPod] = {}
         self.decisions: dict[str, Decision] = {}  # until the watch shows their Bindings
         self.failures = 0
         self.annotations: dict[str, dict[str, str]] = {}  # NHD's, by the UID of a bound pod
         self.queue = Queue()
-        self.last_refused: tuple[Pod, Refusal] | None = None  # until something is freed
+        self.last_refused: tuple[Pod, Unschedulable] | None = None  # until something is freed
 
     def counts(self) -> dict[str, int]:
         return {
-            "nodes": len(self.fleet.nodes()),
+            "nodes": len(self.cache.nodes()),
             "ready": self.queue.ready,
             "parked": self.queue.parked,
             "binding": len(self.decisions),
@@ -79,14 +79,14 @@ class State:
 
     def assume(self, pod: Pod, decision: Decision) -> None:
         """Book the hardware until the watch shows the Binding, or it fails."""
-        self.fleet.assume(pod, decision.placement)
+        self.cache.assume(pod, decision.placement)
         self.preemptor.saw(pod)
         self._reports.forget(pod.uid)
         self.decisions[pod.uid] = decision
 
     def stands(self, decision: Decision) -> bool:
         """Whether the pod still waits for this Binding, and the node is as it was."""
-        return self._is_open(decision) and self.fleet.node(decision.node.name) is decision.node
+        return self._is_open(decision) and self.cache.node(decision.node.name) is decision.node
 
     def explain(self, decision: Decision, message: str) -> None:
         """Tell a pod why its Binding is late."""
@@ -106,7 +106,7 @@ class State:
             self.queue.push(pod.uid, pod.priority)  # ahead of those that are now woken
             self._undo(decision)
 
-    def abandon(self, hold: Hold, message: str, *, spare: str | None = None) -> None:
+    def abandon(self, hold: Nomination, message: str, *, spare: str | None = None) -> None:
         """Give up a hold whose victims could not be evicted, and leave one of them be."""
         if spare:
             self.preemptor.spared[spare] = self._clock() + SPARED_SECONDS
@@ -142,7 +142,7 @@ class State:
     def set_unbound(self, pod: Pod, manifest: PodManifest, source: Source | None = None) -> None:
         waiting = self.waiting.get(pod.uid)
         if waiting is None:
-            self.waiting[pod.uid] = Waiting(pod, manifest, self._clock(), source)
+            self.waiting[pod.uid] = QueuedPod(pod, manifest, self._clock(), source)
             self.queue.push(pod.uid, pod.priority)
             return
         edited = (waiting.pod, waiting.source) != (pod, source)
@@ -170,27 +170,27 @@ class State:
     def remove(self, uid: str) -> None:
         self._stop_scheduling(uid)
         self.annotations.pop(uid, None)
-        if self.fleet.release(uid):
+        if self.cache.release(uid):
             self.wake()
         for hold in self.preemptor.gone(uid):
             quiet = self._config.placement.gpu_quiet_seconds
             hold.until = self._clock() + (quiet and quiet + STUDY_INTERVAL)
             self.queue.push(hold.pod.uid, hold.pod.priority)
 
-    def tell(self, waiting: Waiting, message: str) -> None:
+    def tell(self, waiting: QueuedPod, message: str) -> None:
         if not waiting.tell(message, self._clock()):
             self.queue.set_alarm(waiting.pod.uid, waiting.next_message)
         self._reports.waiting(waiting)
 
-    def park(self, waiting: Waiting, *, alarm: float | None = None) -> None:
+    def park(self, waiting: QueuedPod, *, alarm: float | None = None) -> None:
         pod = waiting.pod
-        self.queue.park(pod.uid, pod.priority, sociable=pod.is_sociable)
+        self.queue.park(pod.uid, pod.priority, sociable=pod.wakes_on_pod_add)
         if waiting.application and waiting.next_reading > self._clock():
             self.queue.set_alarm(pod.uid, waiting.next_reading)
         if alarm is not None:
             self.queue.set_alarm(pod.uid, alarm)
 
-    def set_back(self, waiting: Waiting, message: str) -> None:
+    def set_back(self, waiting: QueuedPod, message: str) -> None:
         """After a failure, which no change in the cluster is known to cure."""
         self.queue.remove(waiting.pod.uid)
         waiting.nominated = ""
@@ -200,16 +200,16 @@ class State:
 
     def _confirm(self, pod: Pod) -> None:
         self.preemptor.saw(pod)
-        if self.fleet.confirm(pod):
+        if self.cache.confirm(pod):
             self.wake()
         self.queue.wake_sociable()
 
     def _undo(self, decision: Decision) -> None:
         uid = decision.pod.uid
         del self.decisions[uid]
-        self.fleet.forget(uid)
+        self.cache.forget(uid)
         if decision.bound:
-            self.fleet.confirm(self.waiting[uid].pod)
+            self.cache.confirm(self.waiting[uid].pod)
         self.wake()
 
     def _announce(self, decision: Decision) -> None:

@@ -13,7 +13,7 @@ LONGEST_SILENCE = 300.0
 
 
 @dataclass(slots=True, eq=False)
-class Waiting:
+class QueuedPod:
     pod: Pod
     manifest: PodManifest  # as last seen
     since: float

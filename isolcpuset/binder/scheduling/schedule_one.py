@@ -8,16 +8,16 @@ from msgspec.structs import replace
 
 from isolcpuset.api.annotations import GRANTED_TO_ANNOTATION
 from isolcpuset.binder.metrics import Metrics
-from isolcpuset.binder.scheduling.nominator import Hold
+from isolcpuset.binder.scheduling.nominator import Nomination
 from isolcpuset.binder.scheduling.pods import STUDY_INTERVAL, Decision, Reading, State
-from isolcpuset.binder.scheduling.queued_pod import Waiting
+from isolcpuset.binder.scheduling.queued_pod import QueuedPod
 from isolcpuset.errors import InputError
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.placement.cache.cache import Placement, Refusal
+from isolcpuset.placement.cache.cache import Placement, Unschedulable
 from isolcpuset.placement.model.pod import Pod
-from isolcpuset.serving.ratelimit import Allowance
+from isolcpuset.serving.ratelimit import TokenBucket
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 # it, pods that were refused before wait, and new ones are tried without explaining or preempting.
 PATIENCE, PATIENCE_SHARE = 0.25, 0.25
 
-Outcome = Decision | Hold | Reading | None
+Outcome = Decision | Nomination | Reading | None
 
 
 class Turns:
@@ -37,8 +37,8 @@ class Turns:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._state, self._config, self._metrics, self._clock = state, config, metrics, clock
-        self._fleet, self._preemptor, self._queue = state.fleet, state.preemptor, state.queue
-        self._patience = Allowance(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=clock)
+        self._cache, self._preemptor, self._queue = state.cache, state.preemptor, state.queue
+        self._patience = TokenBucket(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=clock)
 
     def idle_for(self) -> float | None:
         """Seconds until `decide` has something to do, or None if only a change can bring that."""
@@ -81,7 +81,7 @@ class Turns:
             self._patience.spend(spent)
         return outcome
 
-    def _turn(self, waiting: Waiting, *, study: bool) -> Decision | Hold | None:
+    def _turn(self, waiting: QueuedPod, *, study: bool) -> Decision | Nomination | None:
         pod, now = waiting.pod, self._clock()
         if waiting.application:
             pod = waiting.application.apply(pod)
@@ -93,7 +93,7 @@ class Turns:
             self._state.park(waiting)
             return None
         hold = self._preemptor.lift(pod.uid)
-        outcome = self._fleet.choose(pod, explain=study and not hold)
+        outcome = self._cache.choose(pod, explain=study and not hold)
         if isinstance(outcome, Placement):
             if hold:
                 self._state.wake()
@@ -110,15 +110,15 @@ class Turns:
         waiting.next_study = now + STUDY_INTERVAL
         return self._refuse(waiting, pod, outcome)
 
-    def _shared_refusal(self, pod: Pod) -> Refusal | None:
+    def _shared_refusal(self, pod: Pod) -> Unschedulable | None:
         """Replicas come one after another, and share a refusal until something is freed."""
         if self._state.last_refused is None or pod.uid in self._preemptor.holds:
             return None
         last, refusal = self._state.last_refused
         return refusal if replace(last, uid=pod.uid, name=pod.name) == pod else None
 
-    def _assume(self, waiting: Waiting, pod: Pod, placement: Placement) -> Decision:
-        node = self._fleet.node(placement.node)
+    def _assume(self, waiting: QueuedPod, pod: Pod, placement: Placement) -> Decision:
+        node = self._cache.node(placement.node)
         assert node is not None
         own = waiting.manifest.metadata.annotations
         annotations = handover.annotations_for(
@@ -132,7 +132,7 @@ class Turns:
         self._state.assume(pod, decision)
         return decision
 
-    def _refuse(self, waiting: Waiting, pod: Pod, refusal: Refusal) -> Hold | None:
+    def _refuse(self, waiting: QueuedPod, pod: Pod, refusal: Unschedulable) -> Nomination | None:
         self._state.failures += 1
         may_preempt = self._config.binder.preemption and self._preemptor.may_help(pod)
         hold = self._preemptor.hold(pod, self._clock()) if may_preempt else None
@@ -149,7 +149,7 @@ class Turns:
                 hold.until = 0.0
                 self._queue.push(pod.uid, pod.priority)
                 return hold
-        elif not (again or pod.is_sociable):
+        elif not (again or pod.wakes_on_pod_add):
             self._state.last_refused = pod, refusal
         self._state.park(waiting, alarm=self._clock() + STUDY_INTERVAL if again else None)
         return hold

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from isolcpuset.api.allocation import Allocation, GroupGrant
 from isolcpuset.api.annotations import REQUEST_ANNOTATION, TYPE_ANNOTATION
-from isolcpuset.cli.cluster.offline_cache import fleet_of, keyed
+from isolcpuset.cli.cluster.offline_cache import cache_of, keyed
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.files import Objects, furnish
 from isolcpuset.manifests.handover import objection
@@ -19,7 +19,7 @@ from isolcpuset.manifests.pods import (
     to_pod,
     with_request,
 )
-from isolcpuset.placement.cache.cache import Fleet, Placement
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.nearest import nearest_misses
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
 from isolcpuset.placement.model.node import Node
@@ -37,16 +37,16 @@ def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     facts: Facts = {"pod": pod.key, "state": "finished", "notes": notes}
     if pod.finished:
         return facts | {"node": pod.node}
-    fleet = fleet_of(objects, config.placement)
-    pod = keyed(furnish(fleet, objects.surroundings).resolve(pod))
+    cache = cache_of(objects, config.placement)
+    pod = keyed(furnish(cache, objects.surroundings).resolve(pod))
     if not pod.node:
-        return facts | {"state": "waiting"} | _prospects(fleet, _vetted(pod, manifest))
-    node = fleet.node(pod.node)
+        return facts | {"state": "waiting"} | _prospects(cache, _vetted(pod, manifest))
+    node = cache.node(pod.node)
     notes += _doubts(pod, node)
     if lacks_allocation(manifest.metadata.annotations) and not pod.terminating:
-        notes.append(_awaited(fleet, _vetted(with_request(pod, manifest.metadata), manifest)))
-    strays = fleet.strays(pod.node).get(pod.key, []) if node else []
-    return facts | {"state": "bound"} | _seat(fleet, pod.node, pod.allocation) | {"strays": strays}
+        notes.append(_awaited(cache, _vetted(with_request(pod, manifest.metadata), manifest)))
+    strays = cache.strays(pod.node).get(pod.key, []) if node else []
+    return facts | {"state": "bound"} | _seat(cache, pod.node, pod.allocation) | {"strays": strays}
 
 
 def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
@@ -81,28 +81,28 @@ def _doubts(pod: Pod, node: Node | None) -> Iterator[str]:
         yield f"{node.name} has {node.problem or 'no isolcpuset labels'}"
 
 
-def _awaited(fleet: Fleet, pod: Pod) -> str:
+def _awaited(cache: Cache, pod: Pod) -> str:
     """Of a pod that reached its node with a request and no allocation."""
-    outcome = fleet.choose(pod)
+    outcome = cache.choose(pod)
     if isinstance(outcome, Placement):
         return "it waits for the binder to write its allocation, for which the node has room"
     return outcome.message
 
 
-def _prospects(fleet: Fleet, pod: Pod) -> Facts:
-    outcome = fleet.choose(pod)
+def _prospects(cache: Cache, pod: Pod) -> Facts:
+    outcome = cache.choose(pod)
     if isinstance(outcome, Placement):
-        return _seat(fleet, outcome.node, outcome.allocation)
-    misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(fleet, pod)]
+        return _seat(cache, outcome.node, outcome.allocation)
+    misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(cache, pod)]
     facts: Facts = {"node": None, "reason": outcome.message, "nearest": misses, "eviction": None}
-    if eviction := cheapest_eviction(fleet, pod, lambda other: other.priority <= pod.priority):
+    if eviction := cheapest_eviction(cache, pod, lambda other: other.priority <= pod.priority):
         victims = [{"pod": victim.key, "priority": victim.priority} for victim in eviction.victims]
-        facts["eviction"] = {"victims": victims} | _seat(fleet, eviction.node, eviction.allocation)
+        facts["eviction"] = {"victims": victims} | _seat(cache, eviction.node, eviction.allocation)
     return facts
 
 
-def _seat(fleet: Fleet, name: str, allocation: Allocation | None) -> Facts:
-    node = fleet.node(name)
+def _seat(cache: Cache, name: str, allocation: Allocation | None) -> Facts:
+    node = cache.node(name)
     groups = allocation.groups if allocation else ()
     return {
         "node": name,

@@ -31,11 +31,11 @@ def command(
     """
     # `isolcpuset --help` loads this module, and has no use for the matcher.
     from isolcpuset.cli.cluster.fleet_report import print_survey, survey
-    from isolcpuset.cli.cluster.offline_cache import fleet_of
+    from isolcpuset.cli.cluster.offline_cache import cache_of
     from isolcpuset.manifests.config import load_config
 
     settings = load_config(config).placement
-    document = survey(fleet_of(read_source(kubeconfig, nodes, pods), settings))
+    document = survey(cache_of(read_source(kubeconfig, nodes, pods), settings))
     if as_json:
         click.echo(json.dumps(document, indent=2))
     else:

@@ -7,8 +7,8 @@ import click
 
 from isolcpuset.command import escaped
 from isolcpuset.manifests.handover import rival_plugin
-from isolcpuset.placement.cache.cache import Fleet
-from isolcpuset.placement.hardware.available import Vacancy, all_of
+from isolcpuset.placement.cache.cache import Cache
+from isolcpuset.placement.hardware.available import Available, all_of
 from isolcpuset.placement.model.node import Node
 
 Facts = dict[str, Any]
@@ -16,8 +16,8 @@ Facts = dict[str, Any]
 _HEADINGS = {"cores": "CORES", "gpus": "GPUS", "rxGbps": "GB/S IN", "txGbps": "GB/S OUT"}
 
 
-def survey(fleet: Fleet) -> Facts:
-    rows = [_row(fleet, node) for node in sorted(fleet.nodes(), key=lambda node: node.name)]
+def survey(cache: Cache) -> Facts:
+    rows = [_row(cache, node) for node in sorted(cache.nodes(), key=lambda node: node.name)]
     totals = {
         key: {
             part: round(sum(row[key][part] for row in rows if key in row), 3)
@@ -44,29 +44,29 @@ def _cell(tally: Facts | None) -> str:
     return f"{tally['free']:.10g} free, {tally['used']:.10g} used"
 
 
-def _row(fleet: Fleet, node: Node) -> Facts:
+def _row(cache: Cache, node: Node) -> Facts:
     row: Facts = {"name": node.name}
     if node.shape:
-        whole = _stock(all_of(node.shape, fleet.settings.nic_share, fleet.settings.min_nic_gbps))
-        vacancy = fleet.vacancy(node.name)
-        free = _stock(vacancy) if vacancy else dict.fromkeys(whole, 0)
+        whole = _stock(all_of(node.shape, cache.settings.nic_share, cache.settings.min_nic_gbps))
+        available = cache.available(node.name)
+        free = _stock(available) if available else dict.fromkeys(whole, 0)
         for key, total in whole.items():
             row[key] = {"free": free[key], "used": round(total - free[key], 3), "total": total}
-    return row | {"notes": list(_notes(fleet, node))}
+    return row | {"notes": list(_notes(cache, node))}
 
 
-def _stock(vacancy: Vacancy) -> dict[str, float]:
+def _stock(available: Available) -> dict[str, float]:
     """A NIC with no VF left has no bandwidth to give, however little its holders asked for."""
-    ports = vacancy.ports
+    ports = available.ports
     return {
-        "cores": len(vacancy.cores),
-        "gpus": len(vacancy.gpus),
+        "cores": len(available.cores),
+        "gpus": len(available.gpus),
         "rxGbps": round(sum(port.rx for port in ports) / 1e9, 3),
         "txGbps": round(sum(port.tx for port in ports) / 1e9, 3),
     }
 
 
-def _notes(fleet: Fleet, node: Node) -> Iterator[str]:
+def _notes(cache: Cache, node: Node) -> Iterator[str]:
     if not node.ready:
         yield "not ready"
     if node.cordoned:
@@ -75,10 +75,10 @@ def _notes(fleet: Fleet, node: Node) -> Iterator[str]:
         yield "in maintenance"
     if node.problem or not node.shape:
         yield node.problem or "no isolcpuset labels"
-    for pod in fleet.pods_on(node.name):
+    for pod in cache.pods_on(node.name):
         if pod.holds_unknown:
             yield f"what {pod.key} holds is unknown, so nothing counts as free"
-    for key, lost in fleet.strays(node.name).items():
+    for key, lost in cache.strays(node.name).items():
         yield f"{key} holds what is no longer on the node: {', '.join(lost)}"
     if rival := rival_plugin(node):
         yield rival

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from isolcpuset.manifests.files import Objects
 from isolcpuset.manifests.nodes import to_node
 from isolcpuset.manifests.pods import to_pod
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
 
@@ -15,12 +15,12 @@ def keyed(pod: Pod) -> Pod:
     return replace(pod, uid=pod.key)
 
 
-def fleet_of(objects: Objects, settings: Settings) -> Fleet:
+def cache_of(objects: Objects, settings: Settings) -> Cache:
     # A snapshot does not tell when a node last changed, so none counts as resting.
-    fleet = Fleet(replace(settings, gpu_quiet_seconds=0))
+    cache = Cache(replace(settings, gpu_quiet_seconds=0))
     for node in objects.nodes:
-        fleet.set_node(to_node(node))
+        cache.set_node(to_node(node))
     for pod in objects.pods:
         if pod.spec.node_name:
-            fleet.confirm(keyed(to_pod(pod)))
-    return fleet
+            cache.confirm(keyed(to_pod(pod)))
+    return cache

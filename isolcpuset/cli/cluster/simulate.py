@@ -17,7 +17,7 @@ from isolcpuset.command import json_option
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.files import Objects, furnish
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.example import example
 from isolcpuset.simulator.page import render
@@ -117,13 +117,13 @@ def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
 
 
 def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
-    storage = furnish(Fleet(), objects.surroundings)
+    storage = furnish(Cache(), objects.surroundings)
     arrivals = read_trace(path, [*objects.templates, *objects.pods], storage)
     start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
     warn(start.warnings())
     problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
     warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
-    nodes, running = start.fleet.nodes(), start.fleet.pods()
+    nodes, running = start.cache.nodes(), start.cache.pods()
     with Progress(
         console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()
     ) as bar:

@@ -11,8 +11,8 @@ from isolcpuset.api.allocation import GroupGrant, HelperGrant
 from isolcpuset.api.request import Align, Group
 from isolcpuset.command import escaped
 from isolcpuset.parsing.quantity import format_bytes
-from isolcpuset.placement.cache.cache import Fleet, Placement, Refusal
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Shape
 from isolcpuset.placement.model.pod import Pod
@@ -37,7 +37,7 @@ def print_placements(console: Console, simulation: Simulation) -> None:
         _table(
             "Still free",
             ("Node", "NUMA", "Isolated cores", "GPUs", "NICs, Gb/s in/out"),
-            _free_rows(simulation.fleet),
+            _free_rows(simulation.cache),
         ),
     ]
     for table in tables:
@@ -65,7 +65,7 @@ def print_comparison(console: Console, outcomes: Sequence[Outcome]) -> None:
     console.print("Fragmentation: refused though the fleet had enough free GPUs and cores.")
 
 
-def _because(simulation: Simulation, pod: Pod, refusal: Refusal) -> str:
+def _because(simulation: Simulation, pod: Pod, refusal: Unschedulable) -> str:
     if (eviction := simulation.evictions.get(pod.key)) is None:
         return refusal.message
     victims = ", ".join(victim.key for victim in eviction.victims)
@@ -135,28 +135,28 @@ def _group_grant(grant: GroupGrant) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _free_rows(fleet: Fleet) -> Iterator[tuple[str, ...]]:
-    for node in fleet.nodes():
-        if vacancy := fleet.vacancy(node.name):
-            for number, numa in enumerate(vacancy.shape.numa):
-                yield "" if number else node.name, str(numa), *_free_cells(vacancy, (numa,))
+def _free_rows(cache: Cache) -> Iterator[tuple[str, ...]]:
+    for node in cache.nodes():
+        if available := cache.available(node.name):
+            for number, numa in enumerate(available.shape.numa):
+                yield "" if number else node.name, str(numa), *_free_cells(available, (numa,))
 
 
-def _free_cells(vacancy: Vacancy, numa: Place) -> tuple[str, str, str]:
-    def tally(stock: Shape | Vacancy) -> tuple[int, int]:
+def _free_cells(available: Available, numa: Place) -> tuple[str, str, str]:
+    def tally(stock: Shape | Available) -> tuple[int, int]:
         return (
             sum(core.place == numa for core in stock.cores),
             sum(gpu.place[:1] == numa for gpu in stock.gpus),
         )
 
-    (cores, gpus), (all_cores, all_gpus) = tally(vacancy), tally(vacancy.shape)
-    cpus = CpuSet.union(core.threads for core in vacancy.cores if core.place == numa)
+    (cores, gpus), (all_cores, all_gpus) = tally(available), tally(available.shape)
+    cpus = CpuSet.union(core.threads for core in available.cores if core.place == numa)
     return (
         f"{cores} of {all_cores}" + (f"\nCPUs {cpus}" if cpus else ""),
         f"{gpus} of {all_gpus}" if all_gpus else "",
         "\n".join(
             f"{port.name or port.address} {port.rx / 1e9:g}/{port.tx / 1e9:g}"
-            for port in vacancy.ports
+            for port in available.ports
             if port.place[:1] == numa
         ),
     )

@@ -18,21 +18,23 @@ from isolcpuset.parsing.quantity import format_bytes
 from isolcpuset.placement.allocator.search import Plan
 from isolcpuset.placement.allocator.supply import narrowest_first
 from isolcpuset.placement.cpus.policy import pick
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import members
 from isolcpuset.placement.hardware.shape import Pool, Port, Shape
 from isolcpuset.topology.cpuset import CpuSet
 
 
-def allocation_of(request: Request, plan: Plan, vacancy: Vacancy) -> Allocation:
-    shape = vacancy.shape
-    slots = list(vacancy.slots)
+def allocation_of(request: Request, plan: Plan, available: Available) -> Allocation:
+    shape = available.shape
+    slots = list(available.slots)
     grants = []
-    for index, (cpus, held) in enumerate(_choose_cpus(plan, vacancy)):
+    for index, (cpus, held) in enumerate(_choose_cpus(plan, available)):
         group, place = plan.claims[index]
-        seat, pages = plan.seats.get(index), plan.pages[index]
-        gpus = [shape.gpus[position] for position in seat.option.positions] if seat else []
-        ports = seat.ports if seat else ()
+        assignment, pages = plan.assignments.get(index), plan.pages[index]
+        gpus = (
+            [shape.gpus[position] for position in assignment.option.positions] if assignment else []
+        )
+        ports = assignment.ports if assignment else ()
         places = {place}
         if not place:
             places = {numa for numa, mask in shape.cpus_in.items() if mask & held}
@@ -68,16 +70,16 @@ def allocation_of(request: Request, plan: Plan, vacancy: Vacancy) -> Allocation:
     )
 
 
-def _choose_cpus(plan: Plan, vacancy: Vacancy) -> list[tuple[int, int]]:
+def _choose_cpus(plan: Plan, available: Available) -> list[tuple[int, int]]:
     """For each claim, its CPUs, and every thread of their cores."""
-    shape, free = vacancy.shape, vacancy.cpu_mask
+    shape, free = available.shape, available.cpu_mask
     chosen = [(0, 0)] * len(plan.claims)
     offers = {}
     for index in narrowest_first(plan.claims):
         group, place = plan.claims[index]
         policy, offers[index] = group.cpu_policy, shape.cpus_in.get(place, 0)
-        if not place and (seat := plan.seats.get(index)):
-            homes = {shape.gpus[gpu].place[:1] for gpu in seat.option.positions} - {()}
+        if not place and (assignment := plan.assignments.get(index)):
+            homes = {shape.gpus[gpu].place[:1] for gpu in assignment.option.positions} - {()}
             near = sum(shape.cpus_in.get(home, 0) for home in homes)
             quota = plan.cores[index]
             if all((free & near & shape.cpus_of_width[w]).bit_count() >= w * n for w, n in quota):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from isolcpuset.api.request import Group, Traffic
 from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
 from isolcpuset.placement.allocator.uplinks import overflows, silhouette, tree_of
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.gpu_sets import Option
 from isolcpuset.placement.hardware.locality import Place, within
 from isolcpuset.placement.hardware.pcie import CARD_ONLY, TO_HOST
@@ -45,28 +45,28 @@ class Stock(NamedTuple):
     slots: tuple[int, ...]  # counts
 
 
-class Seat(NamedTuple):
+class Assignment(NamedTuple):
     option: Option
     ports: tuple[int, ...]  # one for each of the group's interfaces
     left: Stock
 
 
 class Devices:
-    def __init__(self, vacancy: Vacancy, budget: Budget) -> None:
+    def __init__(self, available: Available, budget: Budget) -> None:
         self.budget = budget
-        self._shape = vacancy.shape
-        slots = tuple([mask.bit_count() for mask in vacancy.slots])
-        self.stock = Stock(vacancy.gpu_mask, vacancy.rooms, slots)
-        self._best: dict[tuple[Need, Stock], Seat | None] = {}
+        self._shape = available.shape
+        slots = tuple([mask.bit_count() for mask in available.slots])
+        self.stock = Stock(available.gpu_mask, available.rooms, slots)
+        self._best: dict[tuple[Need, Stock], Assignment | None] = {}
 
-    def best_seat(self, need: Need, stock: Stock) -> Seat | None:
+    def best(self, need: Need, stock: Stock) -> Assignment | None:
         key = need, stock
         if key not in self._best:
-            self._best[key] = next(self._seats(need, stock), None)
+            self._best[key] = next(self._assignments(need, stock), None)
         return self._best[key]
 
-    def seat_all(self, needs: Sequence[Need]) -> list[Seat] | None:
-        """Exact. Every seat of the answer has the same `left`: what remains after them all."""
+    def assign_all(self, needs: Sequence[Need]) -> list[Assignment] | None:
+        """Exact. Each one in the answer has the same `left`: what remains after them all."""
         if self._exceeds(needs):
             return None
         # Each half is a smaller search, and usually it is one of them that fails.
@@ -77,36 +77,38 @@ class Devices:
             return None
         return self._search(needs)
 
-    def _search(self, needs: Sequence[Need]) -> list[Seat] | None:
+    def _search(self, needs: Sequence[Need]) -> list[Assignment] | None:
         # Those that are free to take any GPU of their place come after all that are not.
-        def turn(index: int) -> tuple[object, ...]:
+        def rank(index: int) -> tuple[object, ...]:
             place, gpus, nics, one_switch, _ = needs[index]
             largest = max((max(nic.rx, nic.tx) for nic in nics), default=0)
             return not place, place, not one_switch, -gpus * one_switch, -largest
 
-        order = sorted(range(len(needs)), key=turn)
-        seats: dict[int, Seat] = {}
+        order = sorted(range(len(needs)), key=rank)
+        assignments: dict[int, Assignment] = {}
         visited = set()
-        stack = [self._seats(needs[order[0]], self.stock)]
+        stack = [self._assignments(needs[order[0]], self.stock)]
         while stack:
-            if (seat := next(stack[-1], None)) is None:
+            if (assignment := next(stack[-1], None)) is None:
                 stack.pop()
                 continue
-            seats[order[len(stack) - 1]] = seat
+            assignments[order[len(stack) - 1]] = assignment
             if len(stack) == len(order):
-                return [seats[index]._replace(left=seat.left) for index in range(len(needs))]
-            need, (gpus, rooms, slots) = needs[order[len(stack)]], seat.left
+                return [
+                    assignments[index]._replace(left=assignment.left) for index in range(len(needs))
+                ]
+            need, (gpus, rooms, slots) = needs[order[len(stack)]], assignment.left
             alike = () if need.one_switch else self._shape.ports_in.get(need.place, ())
             if (state := (len(stack), gpus, self._form(alike, rooms, slots))) not in visited:
                 visited.add(state)
-                stack.append(self._seats(need, seat.left))
+                stack.append(self._assignments(need, assignment.left))
         return None
 
     def _form(self, alike: Sequence[int], rooms: Sequence[int], slots: Sequence[int]) -> Hashable:
         if not alike:
             return rooms, slots
         self.budget.spend(len(slots))
-        tree = tree_of(self._shape.wiring, self._shape.ports_in[()], TO_HOST)
+        tree = tree_of(self._shape.pcie, self._shape.ports_in[()], TO_HOST)
         return silhouette(tree, alike, rooms, slots)
 
     def _exceeds(self, needs: Sequence[Need]) -> bool:
@@ -119,16 +121,16 @@ class Devices:
             halves = [need.nics_alone() for need in inside if need.nics]
             for reach in {half.reach or TO_HOST for half in halves}:
                 flows = [nic for h in halves if (h.reach or TO_HOST) >= reach for nic in h.nics]
-                tree = tree_of(shape.wiring, shape.ports_in.get(place, ()), reach)
+                tree = tree_of(shape.pcie, shape.ports_in.get(place, ()), reach)
                 if overflows(flows, tree, rooms, slots):
                     return True
         return False
 
-    def _seats(self, need: Need, stock: Stock) -> Iterator[Seat]:
+    def _assignments(self, need: Need, stock: Stock) -> Iterator[Assignment]:
         """Every way to serve a need that could matter to another, best first."""
         place, gpus, nics, one_switch, reach = need
         free = stock.gpus if gpus else 0
-        options, complete = self._shape.mesh.options(
+        options, complete = self._shape.gpu_sets.options(
             free, place, gpus, min(len(nics), 2), one_switch
         )
         if one_switch:
@@ -150,16 +152,16 @@ class Devices:
                 if option.ports == everywhere:
                     chosen = option
                     break
-                if seat := self._glance(nics, option, reach, stock):
+                if assignment := self._glance(nics, option, reach, stock):
                     chosen = option
-                    yield seat
+                    yield assignment
                     break
         yield from self._plug(nics, chosen, everywhere, reach, stock, any_will_do=True)
 
     def _glance(
         self, nics: Sequence[Traffic], option: Option, reach: int, stock: Stock
-    ) -> Seat | None:
-        """A seat on the option's own NICs, if one is easily found."""
+    ) -> Assignment | None:
+        """An assignment on the option's own NICs, if one is easily found."""
         budget, allowed = self.budget, PREFERENCE_STEPS + 2 * len(nics)
         self.budget = Budget(allowed)
         try:
@@ -179,18 +181,18 @@ class Devices:
         stock: Stock,
         *,
         any_will_do: bool = False,
-    ) -> Iterator[Seat]:
+    ) -> Iterator[Assignment]:
         """Each way to find a NIC for every interface, the largest interface first."""
         gpus = stock.gpus & ~option.gpus
         if not nics:
             self.budget.spend()
-            yield Seat(option, (), Stock(gpus, stock.rooms, stock.slots))
+            yield Assignment(option, (), Stock(gpus, stock.rooms, stock.slots))
             return
         if len(nics) == 1:
             for port, rooms, slots in self._carriers(nics[0], ports, peers, *stock[1:]):
-                yield Seat(option, (port,), Stock(gpus, rooms, slots))
+                yield Assignment(option, (port,), Stock(gpus, rooms, slots))
             return
-        tree = tree_of(self._shape.wiring, ports, CARD_ONLY if peers > 0 else peers)
+        tree = tree_of(self._shape.pcie, ports, CARD_ONLY if peers > 0 else peers)
         if overflows(nics, tree, *stock[1:]):
             self.budget.spend()
             return
@@ -209,7 +211,7 @@ class Devices:
                 visited.add(state)
                 chosen[order[len(stack) - 1]] = found[0]
                 if len(stack) == len(nics):
-                    yield Seat(option, tuple(chosen), Stock(gpus, *found[1:]))
+                    yield Assignment(option, tuple(chosen), Stock(gpus, *found[1:]))
                     continue
                 rest = [nics[number] for number in order[len(stack) :]]
                 if not (stuck and overflows(rest, tree, *found[1:])):
@@ -228,7 +230,7 @@ class Devices:
         The tightest comes first, to keep the fast ones open.
         """
         self.budget.spend()
-        wiring, rx, tx = self._shape.wiring, traffic.rx, traffic.tx
+        pcie, rx, tx = self._shape.pcie, traffic.rx, traffic.tx
         roomy = [
             (rooms[2 * port] + rooms[2 * port + 1], port)
             for port in ports
@@ -240,7 +242,7 @@ class Devices:
                 continue
             tried.append(port)
             left = list(rooms)
-            for lane in wiring.lanes(port, peers):
+            for lane in pcie.lanes(port, peers):
                 left[lane] -= rx
                 left[lane ^ 1] -= tx
                 if left[lane] < 0 or left[lane ^ 1] < 0:
@@ -251,11 +253,11 @@ class Devices:
 
     def _are_twins(self, one: int, other: int, rooms: Sequence[int], slots: Sequence[int]) -> bool:
         """Which of two like NICs takes an interface makes no difference."""
-        wiring, ports = self._shape.wiring, self._shape.ports
-        lanes = zip(wiring.lanes(one, CARD_ONLY), wiring.lanes(other, CARD_ONLY), strict=False)
+        pcie, ports = self._shape.pcie, self._shape.ports
+        lanes = zip(pcie.lanes(one, CARD_ONLY), pcie.lanes(other, CARD_ONLY), strict=False)
         return (
             slots[one] == slots[other]
-            and wiring.port_kin[one] == wiring.port_kin[other]
+            and pcie.port_kin[one] == pcie.port_kin[other]
             and ports[one].place == ports[other].place
             and all(rooms[a] == rooms[b] and rooms[a + 1] == rooms[b + 1] for a, b in lanes)
         )

@@ -13,7 +13,7 @@ from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
 from isolcpuset.placement.allocator.devices import Need
 from isolcpuset.placement.allocator.search import Search
 from isolcpuset.placement.allocator.supply import Claim
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.partitions import Partitions, smallest_holes
 from isolcpuset.placement.hardware.pcie import CARD_ONLY, PORT_ONLY
 
@@ -26,20 +26,22 @@ _STEPS = 5000
 
 
 @lru_cache(maxsize=4096)
-def diagnose(request: Request, vacancy: Vacancy, partitions: Partitions | None) -> tuple[str, ...]:
+def diagnose(
+    request: Request, available: Available, partitions: Partitions | None
+) -> tuple[str, ...]:
     """The plainest cause: a shortage, the partitions, one group's alignment, or their rivalry."""
-    if not vacancy.shape.has_cpu_model(request.cpu_model):
+    if not available.shape.has_cpu_model(request.cpu_model):
         return (other_cpu_model(request),)
     model = request.gpu_model
-    vacancy = vacancy.with_gpus(vacancy.shape.gpus_of_model(model))
-    search = Search(request, vacancy, Budget(_STEPS))
+    available = available.with_gpus(available.shape.gpus_of_model(model))
+    search = Search(request, available, Budget(_STEPS))
     with suppress(OutOfBudget):
         if lacking := list(_lacks(search, [Claim(group, ()) for group in search.groups], model)):
             return tuple(f"Insufficient {what}" for what in lacking)
         if partitions and request.gpus:
             if request.gpus not in partitions.sizes:
                 return (f"node(s) had no GPU partition of size {request.gpus}",)
-            if request.gpus not in smallest_holes(partitions, vacancy.gpu_mask):
+            if request.gpus not in smallest_holes(partitions, available.gpu_mask):
                 return (NO_PARTITION,)
         for group in search.groups:
             if not search.places(group):
@@ -60,13 +62,13 @@ def _misalignment(search: Search, group: Group, gpu_model: str | None) -> str:
     }
     if group.needs_switch and not all(lacks.values()):
         needs = [Need.of(group, (numa,)) for numa, lack in lacks.items() if not lack]
-        if any(search.devices.seat_all([need._replace(reach=PORT_ONLY)]) for need in needs):
+        if any(search.devices.assign_all([need._replace(reach=PORT_ONLY)]) for need in needs):
             return f"node(s) had too little PCIe bandwidth among the devices of group {group.name}"
         return f"node(s) had no PCIe switch with all the devices of group {group.name}"
     details = [f"NUMA {numa} lacks {what}" for numa, what in lacks.items()]
     if len(details) > _MAX_NUMA_NAMED:
         details[_MAX_NUMA_NAMED:] = ["..."]
-    shape = search.vacancy.shape
+    shape = search.available.shape
     places = [gpu.place for gpu in shape.gpus if group.gpus]
     if not all(places + [port.place for port in shape.ports if group.nics]):
         details.append("devices of unknown locality need align: none")
@@ -76,10 +78,10 @@ def _misalignment(search: Search, group: Group, gpu_model: str | None) -> str:
 
 def _lacks(search: Search, claims: Sequence[Claim], gpu_model: str | None) -> Iterator[str]:
     """The claims all have the same place."""
-    vacancy, shape = search.vacancy, search.vacancy.shape
+    available, shape = search.available, search.available.shape
     if supply.core_quotas(claims, search.cores, shape.widths, search.budget) is None:
         yield "isolated CPUs"
-    gpus = vacancy.gpu_mask & shape.gpus_in.get(claims[0].place, 0)
+    gpus = available.gpu_mask & shape.gpus_in.get(claims[0].place, 0)
     if sum(claim.group.gpus for claim in claims) > gpus.bit_count():
         yield f"{gpu_model} GPUs" if gpu_model else "GPUs"
     if needs := [Need.of(*claim).nics_alone() for claim in claims if claim.group.nics]:
@@ -89,27 +91,27 @@ def _lacks(search: Search, claims: Sequence[Claim], gpu_model: str | None) -> It
             Claim(replace(group, hugepages=((size, dict(group.hugepages).get(size, 0)),)), place)
             for group, place in claims
         ]
-        if supply.assign_pages(of_size, vacancy) is None:
+        if supply.assign_pages(of_size, available) is None:
             yield f"{format_bytes(size)} hugepages"
 
 
 def _nic_lack(search: Search, needs: Sequence[Need]) -> Iterator[str]:
     devices = search.devices
 
-    def seat_all(needs: Sequence[Need]) -> object:
+    def assign_all(needs: Sequence[Need]) -> object:
         """One at a time usually works, and is quicker."""
         stock = devices.stock
         for need in needs:
-            if not (seat := devices.best_seat(need, stock)):
-                return len(needs) > 1 and devices.seat_all(needs)
-            stock = seat.left
+            if not (assignment := devices.best(need, stock)):
+                return len(needs) > 1 and devices.assign_all(needs)
+            stock = assignment.left
         return True
 
-    if seat_all(needs):
+    if assign_all(needs):
         return
-    if seat_all([need._replace(reach=PORT_ONLY) for need in needs]):
+    if assign_all([need._replace(reach=PORT_ONLY) for need in needs]):
         yield "PCIe bandwidth"
-    elif seat_all([n._replace(nics=(Traffic(),) * len(n.nics), reach=CARD_ONLY) for n in needs]):
+    elif assign_all([n._replace(nics=(Traffic(),) * len(n.nics), reach=CARD_ONLY) for n in needs]):
         yield "NIC bandwidth"
     else:
         yield "NICs or VFs"

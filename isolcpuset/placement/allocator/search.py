@@ -12,9 +12,9 @@ from typing import NamedTuple
 from isolcpuset.api.request import Align, Group, Request
 from isolcpuset.placement.allocator import supply
 from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
-from isolcpuset.placement.allocator.devices import Devices, Need, Seat, Stock
+from isolcpuset.placement.allocator.devices import Assignment, Devices, Need, Stock
 from isolcpuset.placement.allocator.supply import Claim, Quota
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Pool
 
@@ -27,32 +27,32 @@ class Plan(NamedTuple):
     claims: list[Claim]
     cores: list[Quota]
     pages: list[list[Pool]]
-    seats: dict[int, Seat]  # of the groups with devices
+    assignments: dict[int, Assignment]  # of the groups with devices
 
 
-class _Turn(NamedTuple):
+class _Step(NamedTuple):
     group: int
     places: list[Place]
     twin: int | None  # the last group before it that differs only in name
 
 
 class Search:
-    def __init__(self, request: Request, vacancy: Vacancy, budget: Budget) -> None:
+    def __init__(self, request: Request, available: Available, budget: Budget) -> None:
         self.groups = request.parts()
-        self.vacancy = vacancy
+        self.available = available
         self.budget = budget
-        self.cores = supply.count_cores(vacancy)
-        self.devices = Devices(vacancy, budget)
+        self.cores = supply.count_cores(available)
+        self.devices = Devices(available, budget)
         self._paged = any(group.hugepages for group in self.groups)
         self._refuted: set[tuple[Need, ...]] = set()
-        self._turns: list[_Turn] = []
+        self._steps: list[_Step] = []
         self._best: Plan | None = None
         self._best_skew = -1
         self._aligned = self._ceiling = sum([g.align is not Align.NONE for g in self.groups])
-        shape = vacancy.shape
+        shape = available.shape
 
         def lowest_cpu(place: Place) -> tuple[bool, int]:
-            free = vacancy.cpu_mask & shape.cpus_in.get(place, 0)
+            free = available.cpu_mask & shape.cpus_in.get(place, 0)
             return not free, free & -free
 
         self.numa: list[Place] = sorted(((node,) for node in shape.numa), key=lowest_cpu)
@@ -79,31 +79,31 @@ class Search:
                 continue
             if not group.devices:
                 ranks[place] = ()
-            elif seat := self.devices.best_seat(Need.of(group, place), self.devices.stock):
-                ranks[place] = seat.option[:4]
+            elif assignment := self.devices.best(Need.of(group, place), self.devices.stock):
+                ranks[place] = assignment.option[:4]
             if ranks and len(self.groups) == 1 and not choosy:
                 break  # nothing could make it want a second
         return sorted(ranks, key=ranks.__getitem__) if choosy else list(ranks)
 
     def _supply(self, claims: list[Claim]) -> tuple[list[Quota], list[list[Pool]]] | None:
         self.budget.spend()
-        cores = supply.core_quotas(claims, self.cores, self.vacancy.shape.widths, self.budget)
+        cores = supply.core_quotas(claims, self.cores, self.available.shape.widths, self.budget)
         if cores is None:
             return None
-        pages = supply.assign_pages(claims, self.vacancy) if self._paged else [[]] * len(claims)
+        pages = supply.assign_pages(claims, self.available) if self._paged else [[]] * len(claims)
         return None if pages is None else (cores, pages)
 
     def _best_plan(self) -> Plan | None:
         """Of the plans that fit, the one that crowds its groups onto the fewest NUMA nodes."""
         homes: dict[Group, list[Place]] = {}
         latest: dict[Group, int] = {}
-        for index, group in sorted(enumerate(self.groups), key=_turn):
+        for index, group in sorted(enumerate(self.groups), key=_order):
             wants = group.wants()
             if wants not in homes:
                 homes[wants] = self.places(wants)
             if not homes[wants]:
                 return None
-            self._turns.append(_Turn(index, homes[wants], latest.get(wants)))
+            self._steps.append(_Step(index, homes[wants], latest.get(wants)))
             latest[wants] = index
         try:
             self._extend(0, [Claim(group, ()) for group in self.groups], {}, self.devices.stock)
@@ -112,8 +112,10 @@ class Search:
                 raise
         return self._best
 
-    def _extend(self, step: int, claims: list[Claim], seats: dict[int, Seat], stock: Stock) -> None:
-        index, places, twin = self._turns[step]
+    def _extend(
+        self, step: int, claims: list[Claim], assignments: dict[int, Assignment], stock: Stock
+    ) -> None:
+        index, places, twin = self._steps[step]
         still_to_come = max(self._aligned - step - 1, 0)
         # Swapping two groups that differ only in name changes nothing.
         for place in places[0 if twin is None else places.index(claims[twin].place) :]:
@@ -124,32 +126,32 @@ class Search:
             if self._best and self._skew(moved) + still_to_come <= self._best_skew:
                 continue
             supplies = self._supply(moved)
-            if not supplies or not (seated := self._seat(moved, seats, stock, index)):
+            if not supplies or not (assigned := self._assign(moved, assignments, stock, index)):
                 continue
-            if step + 1 < len(self._turns):
-                self._extend(step + 1, moved, *seated)
+            if step + 1 < len(self._steps):
+                self._extend(step + 1, moved, *assigned)
                 continue
             if self._best is None:
                 self.budget.steps = POLISH_STEPS
-            self._best, self._best_skew = Plan(moved, *supplies, seated[0]), self._skew(moved)
+            self._best, self._best_skew = Plan(moved, *supplies, assigned[0]), self._skew(moved)
             if self._best_skew < self._ceiling:
                 self._ceiling = self._most_skew()
 
-    def _seat(
-        self, claims: Sequence[Claim], seats: dict[int, Seat], stock: Stock, index: int
-    ) -> tuple[dict[int, Seat], Stock] | None:
+    def _assign(
+        self, claims: Sequence[Claim], assignments: dict[int, Assignment], stock: Stock, index: int
+    ) -> tuple[dict[int, Assignment], Stock] | None:
         group, place = claims[index]
         if not group.devices:
-            return seats, stock
-        if seat := self.devices.best_seat(Need.of(group, place), stock):
-            return {**seats, index: seat}, seat.left
-        needs = {other: Need.of(*claims[other]) for other in (*seats, index)}
+            return assignments, stock
+        if assignment := self.devices.best(Need.of(group, place), stock):
+            return {**assignments, index: assignment}, assignment.left
+        needs = {other: Need.of(*claims[other]) for other in (*assignments, index)}
         rivals = tuple(need for need in needs.values() if need.place == place or not place)
-        if rivals in self._refuted or not (found := self.devices.seat_all(rivals)):
+        if rivals in self._refuted or not (found := self.devices.assign_all(rivals)):
             self._refuted.add(rivals)
             return None
         if len(rivals) < len(needs):
-            found = self.devices.seat_all(list(needs.values()))
+            found = self.devices.assign_all(list(needs.values()))
         return (dict(zip(needs, found, strict=True)), found[0].left) if found else None
 
     def _skew(self, claims: Sequence[Claim]) -> int:
@@ -160,8 +162,8 @@ class Search:
         """A bound, from how many of the smallest groups the roomiest NUMA node has GPUs for."""
         if len(self.numa) < 2:
             return 0
-        gpus_in = self.vacancy.shape.gpus_in
-        room = max((self.vacancy.gpu_mask & gpus_in.get(n, 0)).bit_count() for n in self.numa)
+        gpus_in = self.available.shape.gpus_in
+        room = max((self.available.gpu_mask & gpus_in.get(n, 0)).bit_count() for n in self.numa)
         sizes = sorted(group.gpus for group in self.groups if group.align is not Align.NONE)
         most = sum(total <= room for total in accumulate(sizes))
         return most - max(self._aligned - most * (len(self.numa) - 1), 0)
@@ -176,15 +178,17 @@ class Search:
             if not (found := self._supply(claims)):
                 continue
             if not group.devices:
-                return Plan(claims, *found, plan.seats)
-            seats = self.devices.seat_all([Need.of(*claims[other]) for other in plan.seats])
-            pairs = zip(seats, plan.seats.values(), strict=True) if seats else ()
-            if seats and all(new.option[:2] <= old.option[:2] for new, old in pairs):
-                return Plan(claims, *found, dict(zip(plan.seats, seats, strict=True)))
+                return Plan(claims, *found, plan.assignments)
+            assignments = self.devices.assign_all(
+                [Need.of(*claims[other]) for other in plan.assignments]
+            )
+            pairs = zip(assignments, plan.assignments.values(), strict=True) if assignments else ()
+            if assignments and all(new.option[:2] <= old.option[:2] for new, old in pairs):
+                return Plan(claims, *found, dict(zip(plan.assignments, assignments, strict=True)))
         return plan
 
 
-def _turn(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
+def _order(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
     """The choosiest first."""
     group = numbered[1]
     return group.align is Align.NONE, not group.needs_switch, -group.gpus

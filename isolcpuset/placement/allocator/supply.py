@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from isolcpuset.api.request import Group
 from isolcpuset.placement.allocator.budget import Budget
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Pool
 
@@ -28,9 +28,9 @@ def narrowest_first(claims: Sequence[Claim]) -> list[int]:
     return sorted(range(len(claims)), key=lambda index: not claims[index].place)
 
 
-def count_cores(vacancy: Vacancy) -> CoreCounts:
+def count_cores(available: Available) -> CoreCounts:
     """For the machine and for each NUMA node."""
-    shape, free = vacancy.shape, vacancy.cpu_mask & vacancy.shape.first_threads
+    shape, free = available.shape, available.cpu_mask & available.shape.first_threads
     return {
         (place, width): (free & here & wide).bit_count()
         for place, here in shape.cpus_in.items()
@@ -99,13 +99,13 @@ def _covers(cpus: int, stock: Sequence[tuple[int, int]], *, smt: bool) -> Iterat
                 yield ((width, count), *rest) if count else rest
 
 
-def assign_pages(claims: Sequence[Claim], vacancy: Vacancy) -> list[list[Pool]] | None:
-    left = list(vacancy.pages)
+def assign_pages(claims: Sequence[Claim], available: Available) -> list[list[Pool]] | None:
+    left = list(available.pages)
     chosen: list[list[Pool]] = [[] for _ in claims]
     for index in narrowest_first(claims):
         group, place = claims[index]
         for size, needed in group.hugepages:
-            for position, pool in enumerate(vacancy.shape.pools):
+            for position, pool in enumerate(available.shape.pools):
                 serves = pool.size == size and place in ((), (pool.numa,))
                 if serves and (count := min(needed, left[position])):
                     chosen[index].append(Pool(pool.numa, size, count))

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from isolcpuset.api.request import Traffic
-from isolcpuset.placement.hardware.pcie import Wiring
+from isolcpuset.placement.hardware.pcie import Pcie
 
 _MAX_SIZES = 4
 
@@ -66,9 +66,9 @@ def silhouette(
 
 
 @lru_cache(maxsize=4096)
-def tree_of(wiring: Wiring, ports: tuple[int, ...], reach: int) -> tuple[_Branch, ...]:
+def tree_of(pcie: Pcie, ports: tuple[int, ...], reach: int) -> tuple[_Branch, ...]:
     """`reach` is one of the wiring's constants."""
-    return _grown([wiring.lanes(port, reach)[::-1] for port in ports])
+    return _grown([pcie.lanes(port, reach)[::-1] for port in ports])
 
 
 def _grown(routes: Sequence[tuple[int, ...]]) -> tuple[_Branch, ...]:

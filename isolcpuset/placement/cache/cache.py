@@ -14,12 +14,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from isolcpuset.api.allocation import Allocation
-from isolcpuset.placement.cache.node_info import Books
-from isolcpuset.placement.cache.pod_index import Census, Repellers
+from isolcpuset.placement.cache.node_info import NodeInfo
+from isolcpuset.placement.cache.pod_index import AntiAffinityIndex, PodIndex
 from isolcpuset.placement.cache.reservations import Reservations
 from isolcpuset.placement.cache.table import Table
 from isolcpuset.placement.cycle.schedule import Trial
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.selectors import Toleration
@@ -34,11 +34,11 @@ class Placement(Struct, frozen=True):
     allocation: Allocation
 
 
-class Refusal(Struct, frozen=True):
+class Unschedulable(Struct, frozen=True):
     message: str  # in kube-scheduler's form
 
 
-class Fleet:
+class Cache:
     """Has a single writer. Pods are known by UID, since a name can be reused."""
 
     def __init__(
@@ -47,11 +47,11 @@ class Fleet:
         """The clock, in seconds, serves only `gpu_quiet_seconds`."""
         self.settings = settings
         self._clock = clock
-        self._books: dict[str, Books] = {}
+        self._books: dict[str, NodeInfo] = {}
         self._pods: dict[str, Pod] = {}
         self._assumed: set[str] = set()
-        self._repellers = Repellers()
-        self._census = Census(self._pods)
+        self._anti_affinity = AntiAffinityIndex()
+        self._pod_index = PodIndex(self._pods)
         self._table = Table(self._books)
         self._ranker = Ranker(settings)
         self._reservations = Reservations(settings.reservations, self._books)
@@ -60,7 +60,7 @@ class Fleet:
         return uid in self._pods
 
     def nodes(self) -> list[Node]:
-        return [books.node for books in self._books.values() if books.node]
+        return [info.node for info in self._books.values() if info.node]
 
     def node(self, name: str) -> Node | None:
         return self._books[name].node if name in self._books else None
@@ -75,16 +75,16 @@ class Fleet:
     def is_assumed(self, uid: str) -> bool:
         return uid in self._assumed
 
-    def vacancy(self, name: str) -> Vacancy | None:
+    def available(self, name: str) -> Available | None:
         """The free hardware of a node, if its inventory and what its pods hold are known."""
-        books = self._books.get(name)
-        return None if books is None or books.unknown_holders else books.vacancy()
+        info = self._books.get(name)
+        return None if info is None or info.unknown_holders else info.available()
 
     def strays(self, name: str) -> dict[str, list[str]]:
         """By pod, the hardware that its allocation names and the node no longer offers."""
-        books = self._books.get(name)
-        holders = [p for p in books.pods.values() if p.allocation] if books and books.empty else []
-        return {p.key: [*lost] for p in holders if books and (lost := books.footprint(p).strays)}
+        info = self._books.get(name)
+        holders = [p for p in info.pods.values() if p.allocation] if info and info.empty else []
+        return {p.key: [*lost] for p in holders if info and (lost := info.footprint(p).strays)}
 
     def set_node(self, node: Node) -> bool:
         """Add or update a node. True if anything changed, so that waiting pods deserve a retry."""
@@ -104,9 +104,9 @@ class Fleet:
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
         """None removes it."""
-        self._census.set_namespace(name, labels)
+        self._pod_index.set_namespace(name, labels)
 
-    def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Refusal:
+    def choose(self, pod: Pod, *, explain: bool = True) -> Placement | Unschedulable:
         """Decide, and book nothing. Most of a refusal's cost is in explaining it."""
         self._table.refresh()
         if pod.node:
@@ -114,7 +114,7 @@ class Fleet:
         if pod.problem:
             return self._refusal(pod.problem)
         if not self._table:
-            return Refusal("no nodes available to schedule pods")
+            return Unschedulable("no nodes available to schedule pods")
         self._ranker.observe(pod)
         outcome = self.trial(pod).best(self._ranker)
         if isinstance(outcome, tuple):
@@ -122,7 +122,7 @@ class Fleet:
         causes = outcome.causes() if explain else {}
         return self._refusal(", ".join(sorted(f"{n} {cause}" for cause, n in causes.items())))
 
-    def _choose_within(self, pod: Pod, name: str) -> Placement | Refusal:
+    def _choose_within(self, pod: Pod, name: str) -> Placement | Unschedulable:
         """For a pod that another scheduler has bound, only hardware is left to decide."""
         node, why = self.node(name), pod.problem or "it is not registered"
         if node and not pod.problem:
@@ -141,7 +141,7 @@ class Fleet:
             if isinstance(outcome, Allocation):
                 return Placement(name, outcome)
             why = ", ".join(outcome.causes)
-        return Refusal(f"No allocation on {name}, to which the pod is bound: {why}")
+        return Unschedulable(f"No allocation on {name}, to which the pod is bound: {why}")
 
     def holding(self, uid: str) -> Allocation | None:
         return self._pods[uid].allocation if uid in self._pods else None
@@ -154,9 +154,9 @@ class Fleet:
         if (quiet := self.settings.gpu_quiet_seconds) and pod.request.gpus:
             rested = table.disturbed <= self._clock() - quiet
             admitted.keep(rested, f"node(s) had a pod start or stop in the last {quiet:g} s")
-        repelled = self._repellers.against(pod, self._census.namespaces)
+        repelled = self._anti_affinity.against(pod, self._pod_index.namespaces)
         is_alone = not (repelled or pod.is_particular)
-        company = None if is_alone else Company(table, pod, self._census, repelled)
+        company = None if is_alone else Company(table, pod, self._pod_index, repelled)
         return Trial(table, pod, admitted, self._reservations, company)
 
     def assume(self, pod: Pod, placement: Placement, *, tentative: bool = False) -> None:
@@ -187,7 +187,7 @@ class Fleet:
         if known is None:
             return False
         looks_new = known.labels != pod.labels or known.terminating != pod.terminating
-        return _holdings(known) != _holdings(pod) or (looks_new and self._census.was_asked)
+        return _holdings(known) != _holdings(pod) or (looks_new and self._pod_index.was_asked)
 
     def forget(self, uid: str) -> bool:
         """Undo `assume` after a failed binding. True if that freed something."""
@@ -209,30 +209,30 @@ class Fleet:
             self._books[pod.node].pods[pod.uid] = pod
             self._reservations.changed(pod.node)
             if known.anti_affinity:
-                self._repellers.add(known, -1)
+                self._anti_affinity.add(known, -1)
         else:
             self._drop(pod.uid)
             self._books_of(pod.node).add(pod)
             self._changed(pod.node)
         self._pods[pod.uid] = pod
-        self._census.changed(pod.uid)
+        self._pod_index.changed(pod.uid)
         if pod.anti_affinity:
-            self._repellers.add(pod, 1)
+            self._anti_affinity.add(pod, 1)
 
     def _drop(self, uid: str) -> Pod | None:
         pod = self._pods.pop(uid, None)
         if pod:
             assert pod.node is not None
             self._assumed.discard(uid)
-            self._census.changed(uid)
+            self._pod_index.changed(uid)
             if pod.anti_affinity:
-                self._repellers.add(pod, -1)
+                self._anti_affinity.add(pod, -1)
             self._books[pod.node].remove(pod)
             self._changed(pod.node)
         return pod
 
-    def _books_of(self, name: str) -> Books:
-        return self._books.get(name) or self._books.setdefault(name, Books())
+    def _books_of(self, name: str) -> NodeInfo:
+        return self._books.get(name) or self._books.setdefault(name, NodeInfo())
 
     def _changed(self, name: str) -> None:
         self._table.pods_changed(name)
@@ -240,9 +240,9 @@ class Fleet:
         if not (self._books[name].node or self._books[name].pods):
             del self._books[name]
 
-    def _refusal(self, why: str) -> Refusal:
+    def _refusal(self, why: str) -> Unschedulable:
         stop = "" if why.endswith("?") else "."
-        return Refusal(f"0/{len(self._table)} nodes are available: {why}{stop}")
+        return Unschedulable(f"0/{len(self._table)} nodes are available: {why}{stop}")
 
 
 def _holdings(pod: Pod) -> tuple[object, ...]:

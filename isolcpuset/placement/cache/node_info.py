@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection
 
-from isolcpuset.placement.hardware.available import Vacancy, all_of
+from isolcpuset.placement.hardware.available import Available, all_of
 from isolcpuset.placement.hardware.footprint import Footprint, footprint_of
 from isolcpuset.placement.hardware.partitions import Partitions, partitions_of
 from isolcpuset.placement.model.node import Node
@@ -11,7 +11,7 @@ from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
 
 
-class Books:
+class NodeInfo:
     """Pods may come before their node, or outlive it. What is free is derived when next needed."""
 
     def __init__(self) -> None:
@@ -20,14 +20,14 @@ class Books:
         self.requested: Counter[str] = Counter()
         self.unknown_holders: dict[str, str] = {}  # UID to name; any hardware may be theirs
         self.partitions: Partitions | None = None
-        self.empty: Vacancy | None = None
+        self.empty: Available | None = None
         self.disturbed = float("-inf")  # when hardware was last given or taken back
         self._footprints: dict[str, Footprint] = {}
-        self._vacancy: Vacancy | None = None
+        self._available: Available | None = None
 
     def set_node(self, node: Node | None, settings: Settings) -> None:
         self.node = node
-        self.empty = self.partitions = self._vacancy = None
+        self.empty = self.partitions = self._available = None
         self._footprints.clear()
         if node and node.shape:
             self.empty = all_of(node.shape, settings.nic_share, settings.min_nic_gbps)
@@ -40,8 +40,8 @@ class Books:
             self.requested[name] += amount
         if pod.holds_unknown:
             self.unknown_holders[pod.uid] = pod.key
-        if self._vacancy and pod.allocation:
-            self._vacancy = self._vacancy.less([self.footprint(pod)])
+        if self._available and pod.allocation:
+            self._available = self._available.less([self.footprint(pod)])
 
     def remove(self, pod: Pod) -> None:
         del self.pods[pod.uid]
@@ -50,7 +50,7 @@ class Books:
         self.unknown_holders.pop(pod.uid, None)
         if pod.allocation:
             self._footprints.pop(pod.uid, None)
-            self._vacancy = None
+            self._available = None
 
     def footprint(self, pod: Pod) -> Footprint:
         """Of a pod with an allocation, on a node with a shape."""
@@ -61,12 +61,12 @@ class Books:
             self._footprints[pod.uid] = footprint_of(empty.shape, node.gpu_uuids, allocation)
         return self._footprints[pod.uid]
 
-    def vacancy(self, without: Collection[str] = ()) -> Vacancy | None:
+    def available(self, without: Collection[str] = ()) -> Available | None:
         """As if the pods with those UIDs were gone. None if the node has no known hardware."""
-        if self.empty is None or (self._vacancy and not without):
-            return self._vacancy
+        if self.empty is None or (self._available and not without):
+            return self._available
         holders = [p for p in self.pods.values() if p.allocation and p.uid not in without]
-        vacancy = self.empty.less(map(self.footprint, holders)) if holders else self.empty
+        available = self.empty.less(map(self.footprint, holders)) if holders else self.empty
         if not without:
-            self._vacancy = vacancy
-        return vacancy
+            self._available = available
+        return available

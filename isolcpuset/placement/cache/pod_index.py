@@ -9,7 +9,13 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from isolcpuset.placement.cache.table import Table
-from isolcpuset.placement.model.affinity import Anchor, HostPort, Namespaces, Peers, Term
+from isolcpuset.placement.model.affinity import (
+    AffinityTerm,
+    Anchor,
+    HostPort,
+    Namespaces,
+    PodSelector,
+)
 from isolcpuset.placement.model.pod import Pod
 
 Counts = NDArray[np.int32]
@@ -23,7 +29,7 @@ _EVERY_POD = None  # the mark that all pods carry
 class Query(Struct, frozen=True):
     """Selects the pods that meet every part that is given."""
 
-    peers: tuple[Peers, ...] = ()
+    peers: tuple[PodSelector, ...] = ()
     staying: bool = False  # not terminating
     port: HostPort | None = None
     claim: str = ""
@@ -45,7 +51,7 @@ class Query(Struct, frozen=True):
             yield from each.anchors()
 
 
-class Tally:
+class PodCounts:
     """Pods by node name, since a pod may come before its node."""
 
     def __init__(self) -> None:
@@ -97,17 +103,17 @@ class _Index(Generic[K]):
         return min(anchors, key=size, default=[_EVERY_POD])
 
 
-class Repellers:
+class AntiAffinityIndex:
     """The anti-affinity terms of the pods that hold a node. Equal terms are kept once."""
 
     def __init__(self) -> None:
-        self.terms: dict[Term, tuple[Tally, Anchor]] = {}
-        self._index: _Index[Term] = _Index()
+        self.terms: dict[AffinityTerm, tuple[PodCounts, Anchor]] = {}
+        self._index: _Index[AffinityTerm] = _Index()
 
     def add(self, pod: Pod, change: int) -> None:
         for term in set(pod.anti_affinity):
             if term not in self.terms:
-                self.terms[term] = Tally(), self._index.rarest(term.peers.anchors())
+                self.terms[term] = PodCounts(), self._index.rarest(term.peers.anchors())
                 self._index.add(term, self.terms[term][1])
             tally, anchor = self.terms[term]
             tally.add(pod, change)
@@ -115,7 +121,7 @@ class Repellers:
                 del self.terms[term]
                 self._index.remove(term, anchor)
 
-    def against(self, pod: Pod, known: Namespaces) -> list[tuple[Term, Tally]]:
+    def against(self, pod: Pod, known: Namespaces) -> list[tuple[AffinityTerm, PodCounts]]:
         return [
             (term, self.terms[term][0])
             for term in (self._index.under(_marks(pod)) if self.terms else ())
@@ -123,7 +129,7 @@ class Repellers:
         ]
 
 
-class Census:
+class PodIndex:
     """Does nothing until it is asked, and catches up only when it is asked again."""
 
     def __init__(self, pods: Mapping[str, Pod]) -> None:
@@ -150,7 +156,7 @@ class Census:
             if any(each.namespace_rules for each in query.peers):
                 self._forget(query)
 
-    def tally(self, query: Query) -> Tally:
+    def tally(self, query: Query) -> PodCounts:
         """The least recently used is forgotten, and recounted from the index if it comes back."""
         self._catch_up()
         entry = self._tallies.pop(query, None) or self._count(query)
@@ -163,7 +169,7 @@ class Census:
         self._stale: set[str] | None = None
         self._counted: dict[str, Pod] = {}
         self._uids: _Index[str] = _Index()
-        self._tallies: dict[Query, tuple[Tally, Anchor]] = {}
+        self._tallies: dict[Query, tuple[PodCounts, Anchor]] = {}
         self._queries: _Index[Query] = _Index()
 
     def _catch_up(self) -> None:
@@ -182,8 +188,8 @@ class Census:
                 self._tallies[query][0].add(pod, change)
         return marks
 
-    def _count(self, query: Query) -> tuple[Tally, Anchor]:
-        tally, anchor = Tally(), self._uids.rarest(query.anchors())
+    def _count(self, query: Query) -> tuple[PodCounts, Anchor]:
+        tally, anchor = PodCounts(), self._uids.rarest(query.anchors())
         for uid in self._uids.under(anchor):
             if query.selects(self._counted[uid], self.namespaces):
                 tally.add(self._counted[uid], 1)

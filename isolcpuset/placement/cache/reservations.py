@@ -6,7 +6,7 @@ and keeps each for as long as it can. One that is short takes the next partition
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from isolcpuset.placement.cache.node_info import Books
+from isolcpuset.placement.cache.node_info import NodeInfo
 from isolcpuset.placement.hardware.partitions import compact_first
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Reservation
@@ -15,8 +15,8 @@ _Hold = tuple[Reservation, int]  # with the mask of one partition
 
 
 class Reservations:
-    def __init__(self, wanted: Sequence[Reservation], books: Mapping[str, Books]) -> None:
-        self._wanted, self._books = wanted, books
+    def __init__(self, wanted: Sequence[Reservation], info: Mapping[str, NodeInfo]) -> None:
+        self._wanted, self._books = wanted, info
         self._holds: dict[str, list[_Hold]] = {}  # by node
         self._changed: set[str] = set()
 
@@ -57,8 +57,8 @@ class Reservations:
             return
         offers = []
         for name in names:
-            if (books := self._books.get(name)) and (vacancy := books.vacancy()):
-                free = vacancy.gpu_mask
+            if (info := self._books.get(name)) and (available := info.available()):
+                free = available.gpu_mask
                 for rank, mask in enumerate(self._usable(reservation, name)):
                     offers.append((not mask & ~free, free.bit_count(), name, rank, mask))
         for *_, name, _, mask in sorted(offers):
@@ -68,11 +68,11 @@ class Reservations:
 
     def _usable(self, reservation: Reservation, name: str) -> Iterator[int]:
         """A node's partitions of the right size in which nobody but owners runs."""
-        books = self._books.get(name)
-        if not (books and (node := books.node) and books.partitions) or books.unknown_holders:
+        info = self._books.get(name)
+        if not (info and (node := info.node) and info.partitions) or info.unknown_holders:
             return
         if node.in_service and reservation.node_selector.items() <= node.labels.items():
-            pods = books.pods.values()
+            pods = info.pods.values()
             owners = {pod.uid for pod in pods if reservation.is_for(pod.namespace, pod.labels)}
-            if vacancy := books.vacancy(without=owners):
-                yield from compact_first(books.partitions, vacancy.gpu_mask, reservation.size)
+            if available := info.available(without=owners):
+                yield from compact_first(info.partitions, available.gpu_mask, reservation.size)

@@ -6,9 +6,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.placement.cache.node_info import Books
+from isolcpuset.placement.cache.node_info import NodeInfo
 from isolcpuset.placement.cache.totals import ABSENT, MOST, Grid, write_totals
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.partitions import smallest_holes
 from isolcpuset.placement.model.node import Node
 
@@ -51,19 +51,19 @@ class Resource(NamedTuple):
 class Table:
     """Follows the books lazily: `refresh` before reading."""
 
-    def __init__(self, books: Mapping[str, Books]) -> None:
-        self._all_books = books
+    def __init__(self, info: Mapping[str, NodeInfo]) -> None:
+        self._all_books = info
         self.names: list[str] = []
         self.rows: dict[str, int] = {}
         self.nodes: list[Node] = []
-        self.books: list[Books] = []
+        self.info: list[NodeInfo] = []
         self.grid = Grid()
         self.totals = np.zeros((*self.grid.size, 0), dtype=np.int16)  # cell, column, node
         # By number of GPUs, then node: `smallest_holes`, MOST for none, and 0 without a table.
         self.partition_holes = np.zeros((1, 0), dtype=np.int16)
         self.unreadable = np.zeros(0, dtype=bool)
         self.disturbed = np.zeros(0)
-        self._shown: list[Vacancy | None] = []  # what `totals` were made from
+        self._shown: list[Available | None] = []  # what `totals` were made from
         self._resources: dict[str, Resource] = {}
         self._remembered: dict[Hashable, Any] = {}
         self._stale: set[str] = set()
@@ -109,15 +109,15 @@ class Table:
             allocatable = np.array([node.allocatable.get(name, 0) for node in self.nodes], float)
             if not allocatable.any():  # pods can name any resource, so these are not kept
                 return Resource(allocatable, allocatable)
-            requested = np.array([books.requested[name] for books in self.books], float)
+            requested = np.array([info.requested[name] for info in self.info], float)
             self._resources[name] = Resource(allocatable, allocatable - requested)
         return self._resources[name]
 
     def _rearrange(self) -> None:
-        nodes = {name: books.node for name, books in self._all_books.items() if books.node}
+        nodes = {name: info.node for name, info in self._all_books.items() if info.node}
         self.names = sorted(nodes)
         self.nodes = [nodes[name] for name in self.names]
-        self.books = [self._all_books[name] for name in self.names]
+        self.info = [self._all_books[name] for name in self.names]
         grid = Grid.around({node.shape for node in self.nodes if node.shape})
         if grid != self.grid or not self.rows:
             self.grid = grid
@@ -140,19 +140,19 @@ class Table:
         self._nodes_changed = False
 
     def _write(self, row: int) -> None:
-        books, node = self.books[row], self.nodes[row]
-        vacancy = books.vacancy()
-        if vacancy:
-            write_totals(self.totals[:, :, row], self.grid, vacancy, self._shown[row])
+        info, node = self.info[row], self.nodes[row]
+        available = info.available()
+        if available:
+            write_totals(self.totals[:, :, row], self.grid, available, self._shown[row])
         else:
             self.totals[:, :, row] = ABSENT
-        self._shown[row] = vacancy
-        if vacancy and books.partitions:
-            holes = smallest_holes(books.partitions, vacancy.gpu_mask)
+        self._shown[row] = available
+        if available and info.partitions:
+            holes = smallest_holes(info.partitions, available.gpu_mask)
             self.partition_holes[:, row] = [holes.get(n, MOST) for n in range(self.grid.gpus + 1)]
         elif self.partition_holes[0, row]:
             self.partition_holes[:, row] = 0
-        self.unreadable[row] = bool(books.unknown_holders)
-        self.disturbed[row] = books.disturbed
+        self.unreadable[row] = bool(info.unknown_holders)
+        self.disturbed[row] = info.disturbed
         for name, resource in self._resources.items():
-            resource.free[row] = node.allocatable.get(name, 0) - books.requested[name]
+            resource.free[row] = node.allocatable.get(name, 0) - info.requested[name]

@@ -1,4 +1,4 @@
-"""A vacancy as sums, in cells: the machine, each NUMA node, and each top PCIe switch.
+"""What is available, as sums, in cells: the machine, each NUMA node, and each top PCIe switch.
 
 A request that exceeds the sums cannot fit. Rates are in units of 100 Mb/s, rounded up, and both
 sides of a comparison stop at `MOST`, so that 16 bits suffice.
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.pcie import CARD_ONLY, TO_HOST
 from isolcpuset.placement.hardware.shape import Shape
@@ -55,21 +55,21 @@ def in_units(bits: int) -> int:
 
 
 def write_totals(
-    totals: NDArray[np.int16], grid: Grid, vacancy: Vacancy, before: Vacancy | None
+    totals: NDArray[np.int16], grid: Grid, available: Available, before: Available | None
 ) -> None:
-    """Bring one node's cells up to date, given the vacancy that they show."""
-    cells = _cells(vacancy.shape, grid)
-    if before is not None and before.shape is not vacancy.shape:
+    """Bring one node's cells up to date, given what they show."""
+    cells = _cells(available.shape, grid)
+    if before is not None and before.shape is not available.shape:
         before = None
-    if not before or before.cpu_mask != vacancy.cpu_mask:
-        free = vacancy.cpu_mask
+    if not before or before.cpu_mask != available.cpu_mask:
+        free = available.cpu_mask
         totals[:, CORES] = [ABSENT if m is None else (free & m).bit_count() for m in cells.cores]
-    if not before or before.gpu_mask != vacancy.gpu_mask:
-        totals[:, GPUS] = [(vacancy.gpu_mask & mask).bit_count() for mask in cells.gpus]
-    if not before or before.rooms != vacancy.rooms or before.slots != vacancy.slots:
-        totals[:, SLOTS:PAGES] = _nic_totals(vacancy, cells)
-    if not before or before.pages != vacancy.pages:
-        pages = vacancy.pages.__getitem__
+    if not before or before.gpu_mask != available.gpu_mask:
+        totals[:, GPUS] = [(available.gpu_mask & mask).bit_count() for mask in cells.gpus]
+    if not before or before.rooms != available.rooms or before.slots != available.slots:
+        totals[:, SLOTS:PAGES] = _nic_totals(available, cells)
+    if not before or before.pages != available.pages:
+        pages = available.pages.__getitem__
         for column, pools in enumerate(cells.pools, PAGES):
             totals[:, column] = [min(sum(map(pages, inside)), MOST) for inside in pools]
 
@@ -84,11 +84,11 @@ class _Cells(NamedTuple):
     lanes: list[tuple[int, Callable[[Sequence[int]], Any], Callable[[Sequence[int]], Any]]]
 
 
-def _nic_totals(vacancy: Vacancy, cells: _Cells) -> list[Sequence[int]]:
-    rooms = [-(-bits // _UNIT) for bits in vacancy.rooms]
+def _nic_totals(available: Available, cells: _Cells) -> list[Sequence[int]]:
+    rooms = [-(-bits // _UNIT) for bits in available.rooms]
     routes: list[tuple[int, ...]] = []
     for port, rx_lanes, tx_lanes in cells.lanes:
-        if slots := vacancy.slots[port].bit_count():
+        if slots := available.slots[port].bit_count():
             own_rx, own_tx = rooms[2 * port], rooms[2 * port + 1]
             rx, tx = min(rx_lanes(rooms)), min(tx_lanes(rooms))
             routes.append((slots, own_rx, own_tx, own_rx, own_tx, rx, tx, rx + tx))
@@ -124,7 +124,7 @@ def _cells(shape: Shape, grid: Grid) -> _Cells:
             pools.append([n for n, pool in home if pool.size == size])
     for reach in (TO_HOST, CARD_ONLY) if shape.switches else (TO_HOST,):
         for port in range(len(shape.ports)):
-            lanes = 2 * port, *shape.wiring.lanes(port, reach)  # of two, itemgetter makes a tuple
+            lanes = 2 * port, *shape.pcie.lanes(port, reach)  # of two, itemgetter makes a tuple
             cells.lanes.append((port, itemgetter(*lanes), itemgetter(*(n ^ 1 for n in lanes))))
     return cells
 

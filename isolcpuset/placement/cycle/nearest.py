@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.parsing.quantity import format_bytes
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.cycle.nearest_gaps import Gap, Stock
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
@@ -31,23 +31,23 @@ class _Ranked(NamedTuple):
     gaps: tuple[str, ...]
 
 
-def nearest_misses(fleet: Fleet, pod: Pod, limit: int = 3) -> list[Miss]:
+def nearest_misses(cache: Cache, pod: Pod, limit: int = 3) -> list[Miss]:
     """Nearest first: by the share of each need that is unmet, plus 1 for a taint or the like."""
     if pod.problem:
         return []
-    trial = fleet.trial(pod)
+    trial = cache.trial(pod)
     usable = set(trial.nodes())
     ranked = []
-    for node in fleet.nodes():
+    for node in cache.nodes():
         outcome = trial.attempt(node.name)
         if isinstance(outcome, Allocation):
             continue
         causes = [_of_one_node(cause) for cause in outcome.causes]
-        gaps = list(_ordinary(fleet, pod, node))
-        if vacancy := fleet.vacancy(node.name):
-            table = fleet.settings.table(node.partition_table or "")
-            gaps += Stock(vacancy, pod.request).gaps(table or ())
-        if vacancy is None:
+        gaps = list(_ordinary(cache, pod, node))
+        if available := cache.available(node.name):
+            table = cache.settings.table(node.partition_table or "")
+            gaps += Stock(available, pod.request).gaps(table or ())
+        if available is None:
             gaps = [Gap(float("inf"), cause) for cause in causes]
         elif node.name not in usable:
             gaps = [Gap(1, cause) for cause in causes] + gaps
@@ -63,8 +63,8 @@ def _of_one_node(cause: str) -> str:
     return "was " + cause.removeprefix("were ") if cause.startswith("were ") else cause
 
 
-def _ordinary(fleet: Fleet, pod: Pod, node: Node) -> Iterator[Gap]:
-    pods = fleet.pods_on(node.name)
+def _ordinary(cache: Cache, pod: Pod, node: Node) -> Iterator[Gap]:
+    pods = cache.pods_on(node.name)
     for name, wanted in pod.resources.items():
         total = node.allocatable.get(name, 0)
         left = max(0, total - sum(other.resources.get(name, 0) for other in pods))

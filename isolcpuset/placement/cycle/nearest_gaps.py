@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from isolcpuset.api.request import Align, Group, Request, Traffic
 from isolcpuset.parsing.quantity import format_bytes
-from isolcpuset.placement.hardware.available import Vacancy
+from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.models import names_model
 from isolcpuset.placement.hardware.shape import Port
@@ -27,13 +27,13 @@ class _Tally(NamedTuple):
 
 
 class Stock:
-    def __init__(self, vacancy: Vacancy, request: Request) -> None:
-        self._request, self._shape = request, vacancy.shape
+    def __init__(self, available: Available, request: Request) -> None:
+        self._request, self._shape = request, available.shape
         model = request.gpu_model
         self._gpu_noun = f"{model} GPU" if model else "GPU"
-        self._gpus = [gpu for gpu in vacancy.gpus if not model or names_model(model, gpu.model)]
-        self._cores, self._ports, self._pools = vacancy.cores, vacancy.ports, vacancy.pools
-        self._links = {link.name: link for link in vacancy.links}
+        self._gpus = [gpu for gpu in available.gpus if not model or names_model(model, gpu.model)]
+        self._cores, self._ports, self._pools = available.cores, available.ports, available.pools
+        self._links = {link.name: link for link in available.links}
 
     def gaps(self, partitions: Sequence[Sequence[int]]) -> list[Gap]:
         """Each group by itself at its best place; failing that, all of them together."""

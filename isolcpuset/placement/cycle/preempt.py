@@ -15,7 +15,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.cycle.preempt_bounds import (
     Bounds,
     Cost,
@@ -46,7 +46,7 @@ class Eviction(Struct, frozen=True):
 
 
 def cheapest_eviction(
-    fleet: Fleet,
+    cache: Cache,
     pod: Pod,
     may_evict: Callable[[Pod], bool],
     *,
@@ -58,10 +58,10 @@ def cheapest_eviction(
     the pod already fits are passed over. Once the steps run out, the answer is a set with no
     needless victim, which may not be the cheapest.
     """
-    evictable = list(filter(may_evict, fleet.pods()))
+    evictable = list(filter(may_evict, cache.pods()))
     if pod.problem or not evictable:
         return None
-    return _Search(fleet, pod, allowed).run(evictable)
+    return _Search(cache, pod, allowed).run(evictable)
 
 
 def _kind(node: Node) -> Hashable:
@@ -73,13 +73,13 @@ class _OutOfStepsError(Exception):
 
 
 class _Search:
-    def __init__(self, fleet: Fleet, pod: Pod, allowed: Callable[[Sequence[Pod]], bool]) -> None:
-        self._fleet, self._pod, self._allowed = fleet, pod, allowed
-        self._trial = fleet.trial(pod)
+    def __init__(self, cache: Cache, pod: Pod, allowed: Callable[[Sequence[Pod]], bool]) -> None:
+        self._cache, self._pod, self._allowed = cache, pod, allowed
+        self._trial = cache.trial(pod)
         company = self._trial.company
         self._bounds = Bounds(pod, company.minds if company else None)
         # Reservations and rules on other pods set apart nodes that look alike.
-        self._sharing = not (fleet.settings.reservations or company)
+        self._sharing = not (cache.settings.reservations or company)
         self._hopeless: dict[Hashable, bool] = {}  # by `_kind`: too small even if empty
         self._settled: set[Hashable] = set()
         self._best: Eviction | None = None
@@ -94,9 +94,9 @@ class _Search:
         gpus = self._pod.request.gpus
         queue = []
         for name in filter(by_node.__contains__, self._trial.nodes(evicting=True)):
-            vacancy = self._fleet.vacancy(name) if gpus else None
+            available = self._cache.available(name) if gpus else None
             if cost := rough_cost(
-                by_node[name], gpus - vacancy.gpu_mask.bit_count() if vacancy else 0
+                by_node[name], gpus - available.gpu_mask.bit_count() if available else 0
             ):
                 queue.append((cost, name))
         heapq.heapify(queue)
@@ -106,14 +106,14 @@ class _Search:
             if self._best and self._steps >= FLEET_STEPS:
                 break
             rough, name = heapq.heappop(queue)
-            node = self._fleet.node(name)
+            node = self._cache.node(name)
             assert node is not None
             if self._hopeless.get(_kind(node)):
                 continue
             if name in summed:
                 self._visit(node, *summed[name])
             elif node.shape:
-                sums, _ = summed[name] = self._bounds.sums(node, self._fleet.pods_on(name), uids)
+                sums, _ = summed[name] = self._bounds.sums(node, self._cache.pods_on(name), uids)
                 if sums not in costs:
                     costs[sums] = least_cost(sums, self._bounds.ways(sums), gpus)
                 if cost := costs[sums]:
@@ -132,7 +132,7 @@ class _Search:
         if not self._fit(node.name, pods):
             kind = _kind(node)
             if self._sharing and kind not in self._hopeless:
-                self._hopeless[kind] = not self._fit(node.name, self._fleet.pods_on(node.name))
+                self._hopeless[kind] = not self._fit(node.name, self._cache.pods_on(node.name))
         elif all(ways) or not self._fit(node.name, ()):
             self._limit = min(self._steps + NODE_STEPS, FLEET_STEPS)
             try:
@@ -143,7 +143,7 @@ class _Search:
             self._settled.add(likeness)
 
     def _likeness(self, node: Node, sums: Sums, candidates: Sequence[Pod]) -> Hashable:
-        pods = self._fleet.pods_on(node.name)
+        pods = self._cache.pods_on(node.name)
         if not self._sharing or any(pod.holds_unknown for pod in pods):
             return node.name
         order = {pod.uid: index for index, pod in enumerate(candidates)}

@@ -8,13 +8,13 @@ import numpy as np
 
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.placement.allocator import reasons
-from isolcpuset.placement.allocator.matcher import SEARCH_STEPS, Misfit, match, solve, with_uuids
+from isolcpuset.placement.allocator.matcher import SEARCH_STEPS, FitError, match, solve, with_uuids
 from isolcpuset.placement.cache.reservations import Reservations
 from isolcpuset.placement.cache.table import Mask, Table
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.plugins.company import PORTS, Company
 from isolcpuset.placement.plugins.hardware_fit import Screen
-from isolcpuset.placement.plugins.interface import Sieve
+from isolcpuset.placement.plugins.interface import FilterResult
 from isolcpuset.placement.plugins.scores import Ranker, Scores
 
 # Each search that runs out halves the next, so that one pod cannot stall the others.
@@ -29,7 +29,7 @@ class Trial:
         self,
         table: Table,
         pod: Pod,
-        admitted: Sieve,
+        admitted: FilterResult,
         reservations: Reservations,
         company: Company | None = None,
     ) -> None:
@@ -49,29 +49,29 @@ class Trial:
                 usable = usable & check.passing
         return usable
 
-    def attempt(self, name: str, without: Collection[str] = ()) -> Allocation | Misfit:
+    def attempt(self, name: str, without: Collection[str] = ()) -> Allocation | FitError:
         """The exact answer for one node, as if the pods with those UIDs were gone."""
         table, pod = self._table, self._pod
         row = table.rows[name]
         if not self._admitted.kept[row]:
-            return Misfit(tuple(self._admitted.causes(np.arange(len(table)) == row)))
-        books, node = table.books[row], table.nodes[row]
-        gone = [books.pods[uid] for uid in set(without) if uid in books.pods]
+            return FitError(tuple(self._admitted.causes(np.arange(len(table)) == row)))
+        info, node = table.info[row], table.nodes[row]
+        gone = [info.pods[uid] for uid in set(without) if uid in info.pods]
         if self.company and (objection := self.company.objection(row, gone)):
-            return Misfit((objection,))
-        unknown = [key for uid, key in books.unknown_holders.items() if uid not in without]
+            return FitError((objection,))
+        unknown = [key for uid, key in info.unknown_holders.items() if uid not in without]
         if unknown and not pod.request.is_empty:
-            return Misfit((_unreadable(unknown),))
+            return FitError((_unreadable(unknown),))
         shortages = [
             _shortage(resource)
             for resource, amount in pod.resources.items()
             if amount
-            and amount + books.requested[resource] - sum(p.resources.get(resource, 0) for p in gone)
+            and amount + info.requested[resource] - sum(p.resources.get(resource, 0) for p in gone)
             > node.allocatable.get(resource, 0)
         ]
-        return Misfit(tuple(shortages)) if shortages else self._match(row, without)
+        return FitError(tuple(shortages)) if shortages else self._match(row, without)
 
-    def best(self, ranker: Ranker) -> tuple[str, Allocation] | Sieve:
+    def best(self, ranker: Ranker) -> tuple[str, Allocation] | FilterResult:
         """A node and its hardware, or else the empty sieve, which knows why."""
         table, pod = self._table, self._pod
         sieve, screen = self._admitted.copy(), Screen(table, pod.request)
@@ -107,7 +107,7 @@ class Trial:
                     return name, outcome
         return None
 
-    def _search(self, sieve: Sieve, scores: Scores) -> tuple[str, Allocation] | None:
+    def _search(self, sieve: FilterResult, scores: Scores) -> tuple[str, Allocation] | None:
         """If it finds nothing, it leaves the sieve empty."""
         table, pod = self._table, self._pod
         cut_short: list[int] = []
@@ -132,35 +132,35 @@ class Trial:
         sieve.keep(~searched, self._misfit_causes)
         return None
 
-    def _drop_if_hopeless(self, sieve: Sieve, row: int) -> None:
+    def _drop_if_hopeless(self, sieve: FilterResult, row: int) -> None:
         """What does not fit an empty node fits no node of that shape."""
         table, request = self._table, self._pod.request
-        empty = table.books[row].empty
+        empty = table.info[row].empty
         assert empty
         if solve(request, empty, SEARCH_STEPS // 8, None) is None:
             others = ~table.column("shape", lambda node: node.shape).among([empty.shape])
             sieve.keep_all((others, cause) for cause in reasons.diagnose(request, empty, None))
 
-    def _solve(self, row: int, gpus: int, steps: int) -> Allocation | Misfit | None:
-        books = self._table.books[row]
-        vacancy = books.vacancy()
-        assert vacancy
-        outcome = solve(self._pod.request, vacancy.with_gpus(gpus), steps, books.partitions)
+    def _solve(self, row: int, gpus: int, steps: int) -> Allocation | FitError | None:
+        info = self._table.info[row]
+        available = info.available()
+        assert available
+        outcome = solve(self._pod.request, available.with_gpus(gpus), steps, info.partitions)
         if isinstance(outcome, Allocation):
             return with_uuids(outcome, self._table.nodes[row].gpu_uuids)
         return outcome
 
-    def _match(self, row: int, without: Collection[str] = ()) -> Allocation | Misfit:
-        books, node = self._table.books[row], self._table.nodes[row]
-        vacancy = books.vacancy(without)
-        assert vacancy
-        against = partial(match, self._pod.request, partitions=books.partitions)
+    def _match(self, row: int, without: Collection[str] = ()) -> Allocation | FitError:
+        info, node = self._table.info[row], self._table.nodes[row]
+        available = info.available(without)
+        assert available
+        against = partial(match, self._pod.request, partitions=info.partitions)
         closed = self._reservations.closed_to(self._pod, node.name)
-        outcome = against(vacancy.with_gpus(~closed))
+        outcome = against(available.with_gpus(~closed))
         if isinstance(outcome, Allocation):
             return with_uuids(outcome, node.gpu_uuids)
-        if closed and isinstance(against(vacancy), Allocation):
-            return Misfit((reasons.RESERVED,))
+        if closed and isinstance(against(available), Allocation):
+            return FitError((reasons.RESERVED,))
         return outcome
 
     def _misfit_causes(self, dropped: Mask) -> Counter[str]:
@@ -176,14 +176,14 @@ class Trial:
             )
             if number < _MAX_DIAGNOSED or kind not in spoken:
                 outcome = self._match(row)
-                spoken[kind] = outcome.causes if isinstance(outcome, Misfit) else ()
+                spoken[kind] = outcome.causes if isinstance(outcome, FitError) else ()
             for cause in spoken[kind]:
                 causes[cause] += 1
         return causes
 
     def _unreadable_causes(self, dropped: Mask) -> Counter[str]:
-        books = (self._table.books[row] for row in np.flatnonzero(dropped))
-        return Counter(_unreadable(each.unknown_holders.values()) for each in books)
+        info = (self._table.info[row] for row in np.flatnonzero(dropped))
+        return Counter(_unreadable(each.unknown_holders.values()) for each in info)
 
 
 def _best_first(scores: Scores) -> Iterator[int]:

@@ -22,7 +22,7 @@ class Link(NamedTuple):
     down: int
 
 
-class Vacancy(Struct, frozen=True, cache_hash=True, gc=False):
+class Available(Struct, frozen=True, cache_hash=True, gc=False):
     """Names no node and no UUID, so nodes of equal shape and state are equal here."""
 
     shape: Shape
@@ -32,7 +32,7 @@ class Vacancy(Struct, frozen=True, cache_hash=True, gc=False):
     slots: tuple[int, ...]  # by NIC, a mask of its free VFs
     pages: tuple[int, ...]  # by pool
 
-    def less(self, footprints: Iterable[Footprint]) -> Vacancy:
+    def less(self, footprints: Iterable[Footprint]) -> Available:
         """Pods that overlap, or exceed what the node now has, leave nothing there."""
         cpus, gpus = self.cpu_mask, self.gpu_mask
         rooms, slots, pages = list(self.rooms), list(self.slots), list(self.pages)
@@ -45,9 +45,9 @@ class Vacancy(Struct, frozen=True, cache_hash=True, gc=False):
                 slots[port] &= ~mask
             for pool, count in footprint.pages:
                 pages[pool] = max(pages[pool] - count, 0)
-        return Vacancy(self.shape, cpus, gpus, tuple(rooms), tuple(slots), tuple(pages))
+        return Available(self.shape, cpus, gpus, tuple(rooms), tuple(slots), tuple(pages))
 
-    def with_gpus(self, mask: int) -> Vacancy:
+    def with_gpus(self, mask: int) -> Available:
         """With only those of its GPUs that are in the mask."""
         return replace(self, gpu_mask=self.gpu_mask & mask) if self.gpu_mask & ~mask else self
 
@@ -80,15 +80,15 @@ class Vacancy(Struct, frozen=True, cache_hash=True, gc=False):
 
     @property
     def links(self) -> tuple[Link, ...]:
-        names = enumerate(self.shape.wiring.rates, len(self.slots))
+        names = enumerate(self.shape.pcie.rates, len(self.slots))
         return tuple(Link(name, *self.rooms[2 * n : 2 * n + 2]) for n, name in names)
 
 
 @lru_cache(maxsize=512)
-def all_of(shape: Shape, nic_share: float, min_nic_gbps: float) -> Vacancy:
+def all_of(shape: Shape, nic_share: float, min_nic_gbps: float) -> Available:
     """A node that holds no pod."""
-    rates = [round(port.rx * nic_share) for port in shape.ports] + [*shape.wiring.rates.values()]
-    return Vacancy(
+    rates = [round(port.rx * nic_share) for port in shape.ports] + [*shape.pcie.rates.values()]
+    return Available(
         shape,
         cpu_mask=shape.cpus_in[()],
         gpu_mask=shape.gpus_in[()],

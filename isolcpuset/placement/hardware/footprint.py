@@ -45,7 +45,7 @@ def footprint_of(shape: Shape, uuids: Mapping[int, str], allocation: Allocation)
             if slot := _slot(shape, nic, strays):
                 slots.append(slot)
                 rx, tx = round(nic.rx * 10**9), round(nic.tx * 10**9)
-                for lane in shape.wiring.lanes(slot[0], own if group.peer else TO_HOST):
+                for lane in shape.pcie.lanes(slot[0], own if group.peer else TO_HOST):
                     rooms += (lane, rx), (lane ^ 1, tx)
         if group.hugepages or group.hugepages_by_numa:
             pages += _pages(shape, group, strays)

@@ -29,7 +29,7 @@ class Options(NamedTuple):
     complete: bool  # false if a set that might matter was left out
 
 
-class Mesh:
+class GpuSets:
     """GPUs and NICs are known by their position in the shape."""
 
     def __init__(

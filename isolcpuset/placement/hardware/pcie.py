@@ -21,7 +21,7 @@ class _Route(NamedTuple):
     redirected: int  # how many of its switches lie at or above its lowest port with ACS
 
 
-class Wiring:
+class Pcie:
     def __init__(self, topology: Topology, ports: Sequence[str], gpus: Sequence[str]) -> None:
         """`ports` and `gpus` are PCI addresses, in the shape's order."""
         self._pci = {device.address: device for device in topology.pci}

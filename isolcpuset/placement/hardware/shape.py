@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.placement.cpus.layout import layout_of
-from isolcpuset.placement.hardware.gpu_sets import Mesh
+from isolcpuset.placement.hardware.gpu_sets import GpuSets
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.models import names_model
-from isolcpuset.placement.hardware.pcie import Wiring
+from isolcpuset.placement.hardware.pcie import Pcie
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Topology
 
@@ -29,7 +29,7 @@ class GpuSlot(Struct, frozen=True):
 
 
 class Port(Struct, frozen=True):
-    """A NIC, with the bits per second that it has: in a shape all, in a vacancy what is left."""
+    """A NIC, with the bits per second that it has: in a shape all, in `Available` what is left."""
 
     address: str
     name: str | None
@@ -109,21 +109,21 @@ class Shape:
         for position, port in enumerate(self.ports):
             for place in _around(port.place):
                 self.ports_in[place] = (*self.ports_in.get(place, ()), position)
-        self.wiring = Wiring(
+        self.pcie = Pcie(
             self.topology, [port.address for port in self.ports], [g.address for g in self.gpus]
         )
 
     @cached_property
-    def mesh(self) -> Mesh:
+    def gpu_sets(self) -> GpuSets:
         position = {gpu.index: number for number, gpu in enumerate(self.gpus)}
         pairs = (
             (sorted(map(position.__getitem__, n.gpus)), n.links) for n in self.topology.nvlinks
         )
-        return Mesh(
+        return GpuSets(
             [gpu.place or self._adrift(gpu.address) for gpu in self.gpus],
             [port.place or self._adrift(port.address) for port in self.ports],
             {(low, high): links for (low, high), links in pairs},
-            self.wiring.gpu_kin,
+            self.pcie.gpu_kin,
         )
 
     @cached_property

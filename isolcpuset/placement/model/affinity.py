@@ -29,7 +29,7 @@ class HostPort(NamedTuple):
         return self[:2] == other[:2] and (ANY_ADDRESS in addresses or self.address == other.address)
 
 
-class Peers(Struct, frozen=True):
+class PodSelector(Struct, frozen=True):
     """Pods by label and namespace. Rules that are None select nothing, and empty ones all."""
 
     rules: tuple[Requirement, ...] | None
@@ -49,16 +49,16 @@ class Peers(Struct, frozen=True):
             yield list(self.namespaces)
 
 
-class Term(Struct, frozen=True):
+class AffinityTerm(Struct, frozen=True):
     """Of a required affinity or anti-affinity."""
 
     topology_key: str
-    peers: Peers
+    peers: PodSelector
 
 
-class Spread(Struct, frozen=True):
+class SpreadRule(Struct, frozen=True):
     topology_key: str
-    peers: Peers
+    peers: PodSelector
     max_skew: int = 1
     min_domains: int = 1
     honours_affinity: bool = True

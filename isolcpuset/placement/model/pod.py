@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.api.request import Request
-from isolcpuset.placement.model.affinity import HostPort, Spread, Term
+from isolcpuset.placement.model.affinity import AffinityTerm, HostPort, SpreadRule
 from isolcpuset.placement.model.node import DEFAULT_GROUPS
 from isolcpuset.placement.model.selectors import NodeSelectorTerm, PreferredTerm, Taint, Toleration
 
@@ -26,9 +26,9 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     node_selector: dict[str, str] = {}
     node_affinity: tuple[NodeSelectorTerm, ...] | None = None  # any one must match
     preferred_nodes: tuple[PreferredTerm, ...] = ()
-    affinity: tuple[Term, ...] = ()
-    anti_affinity: tuple[Term, ...] = ()
-    spread: tuple[Spread, ...] = ()
+    affinity: tuple[AffinityTerm, ...] = ()
+    anti_affinity: tuple[AffinityTerm, ...] = ()
+    spread: tuple[SpreadRule, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
     claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims
     ephemeral_claims: tuple[str, ...] = ()  # those of them that the pod must own
@@ -50,7 +50,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         return f"{self.namespace}/{self.name}"
 
     @property
-    def is_sociable(self) -> bool:
+    def wakes_on_pod_add(self) -> bool:
         """Whether its fit can improve when another pod is bound."""
         return bool(self.affinity or self.spread)
 

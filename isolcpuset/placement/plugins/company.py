@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.placement.cache.pod_index import Census, Counts, Query, Tally
+from isolcpuset.placement.cache.pod_index import Counts, PodCounts, PodIndex, Query
 from isolcpuset.placement.cache.table import Mask, Table
-from isolcpuset.placement.model.affinity import Peers, Spread, Term
+from isolcpuset.placement.model.affinity import AffinityTerm, PodSelector, SpreadRule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.plugins import filters
 
@@ -39,10 +39,14 @@ class Company:
     """Good until the fleet changes."""
 
     def __init__(
-        self, table: Table, pod: Pod, census: Census, repelled: Sequence[tuple[Term, Tally]]
+        self,
+        table: Table,
+        pod: Pod,
+        pod_index: PodIndex,
+        repelled: Sequence[tuple[AffinityTerm, PodCounts]],
     ) -> None:
-        self._table, self._pod, self._census = table, pod, census
-        self._counts: dict[Query | Term, _Count] = {
+        self._table, self._pod, self._pod_index = table, pod, pod_index
+        self._counts: dict[Query | AffinityTerm, _Count] = {
             term: _Count(tally.counts(table), partial(_carries, term)) for term, tally in repelled
         }
         self._repelled = [term for term, _ in repelled]
@@ -61,7 +65,7 @@ class Company:
         for port in pod.host_ports:
             yield Check(self._count(Query(port=port), gone) == 0, PORTS)
         for claim in pod.exclusive_claims:
-            users = Query((Peers((), frozenset([pod.namespace])),), claim=claim)
+            users = Query((PodSelector((), frozenset([pod.namespace])),), claim=claim)
             yield Check(np.full(len(table), not self._count(users, gone).any()), CLAIM_IN_USE)
         for terms, why in pod.volume_affinity:
             reachable = table.remember(("volume", terms), partial(filters.selects, table, terms))
@@ -84,11 +88,11 @@ class Company:
         query = Query(tuple(term.peers for term in terms))
         counts = self._count(query, gone)
         masks = [self._near(term.topology_key, counts) for term in terms]
-        if not any(map(np.any, masks)) and query.selects(self._pod, self._census.namespaces):
+        if not any(map(np.any, masks)) and query.selects(self._pod, self._pod_index.namespaces):
             masks = [self._has(term.topology_key) for term in terms]
         return reduce(np.logical_and, masks)
 
-    def _even(self, spread: Spread, gone: Sequence[Pod]) -> Mask:
+    def _even(self, spread: SpreadRule, gone: Sequence[Pod]) -> Mask:
         table, pod = self._table, self._pod
         eligible = reduce(np.logical_and, [self._has(each.topology_key) for each in pod.spread])
         if spread.honours_affinity:
@@ -101,15 +105,15 @@ class Company:
         sums = np.bincount(codes, counts)
         domains = sums[np.bincount(codes, eligible) > 0]
         least = domains.min() if len(domains) >= spread.min_domains else 0
-        itself = query.selects(pod, self._census.namespaces)
+        itself = query.selects(pod, self._pod_index.namespaces)
         even: Mask = (sums + itself - least <= spread.max_skew)[codes]
         return even
 
-    def _count(self, key: Query | Term, gone: Sequence[Pod]) -> NDArray[Any]:
+    def _count(self, key: Query | AffinityTerm, gone: Sequence[Pod]) -> NDArray[Any]:
         if key not in self._counts:
             assert isinstance(key, Query)
-            includes = partial(key.selects, known=self._census.namespaces)
-            self._counts[key] = _Count(self._census.tally(key).counts(self._table), includes)
+            includes = partial(key.selects, known=self._pod_index.namespaces)
+            self._counts[key] = _Count(self._pod_index.tally(key).counts(self._table), includes)
         counts, counted = self._counts[key]
         if gone:
             counts = counts.copy()
@@ -128,5 +132,5 @@ class Company:
         return (np.bincount(column.codes, counts) > 0)[column.codes] & self._has(key)
 
 
-def _carries(term: Term, pod: Pod) -> bool:
+def _carries(term: AffinityTerm, pod: Pod) -> bool:
     return term in pod.anti_affinity

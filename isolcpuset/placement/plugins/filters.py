@@ -12,7 +12,7 @@ from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.selectors import NodeSelectorTerm, Requirement, Taint
 from isolcpuset.placement.model.settings import Settings
-from isolcpuset.placement.plugins.interface import Sieve
+from isolcpuset.placement.plugins.interface import FilterResult
 
 # A cordon counts from the moment it is set, before the controller adds this taint.
 _CORDON = Taint("node.kubernetes.io/unschedulable")
@@ -26,7 +26,7 @@ class _Standing(NamedTuple):
     groups: frozenset[str]
 
 
-def admit(table: Table, pod: Pod, settings: Settings) -> Sieve:
+def admit(table: Table, pod: Pod, settings: Settings) -> FilterResult:
     """Pods that ask alike, as replicas do, share the answer."""
     request = pod.request
     selector = tuple(pod.node_selector.items())
@@ -69,8 +69,8 @@ def tolerated(table: Table, pod: Pod) -> Mask:
     return table.remember(("tolerated", pod.tolerations), lambda: taints.map(bearable))
 
 
-def _admit(table: Table, pod: Pod, settings: Settings) -> Sieve:
-    sieve = Sieve(len(table))
+def _admit(table: Table, pod: Pod, settings: Settings) -> FilterResult:
+    sieve = FilterResult(len(table))
     standing = table.column("standing", _standing)
     sieve.keep_without(standing.derive(lambda each: _obstacle(pod, each)))
     sieve.keep(selected(table, pod), "node(s) didn't match Pod's node affinity/selector")

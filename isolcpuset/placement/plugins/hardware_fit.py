@@ -12,7 +12,7 @@ from isolcpuset.api.request import Align, Group, Request
 from isolcpuset.placement.allocator import reasons
 from isolcpuset.placement.cache import totals as t
 from isolcpuset.placement.cache.table import Mask, Table
-from isolcpuset.placement.plugins.interface import Sieve
+from isolcpuset.placement.plugins.interface import FilterResult
 
 MAX_JOINT = 4  # groups; their subsets are each compared with every NUMA node
 _EACH_FOR_ITSELF = 32  # so few nodes are each asked for their cause
@@ -28,7 +28,7 @@ class Screen:
         self._switches = table.totals[1 + table.grid.numa :]
         self.homes: dict[Group, Mask] = {}  # by NUMA cell and node: where each could lie alone
 
-    def apply(self, sieve: Sieve) -> None:
+    def apply(self, sieve: FilterResult) -> None:
         table, request = self._table, self._request
         aligned = [group for group in request.groups if group.align is not Align.NONE]
         loose = [group for group in request.parts() if group.align is Align.NONE]
@@ -59,8 +59,8 @@ class Screen:
         causes: Counter[str] = Counter()
         _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
         for row, count in zip(rows[firsts].tolist(), counts.tolist(), strict=True):
-            books = self._table.books[row]
-            for cause in reasons.diagnose(self._request, books.vacancy(), books.partitions):
+            info = self._table.info[row]
+            for cause in reasons.diagnose(self._request, info.available(), info.partitions):
                 causes[cause] += count
         return causes
 

@@ -10,15 +10,15 @@ from isolcpuset.placement.cache.table import Column, Mask
 Why = str | Callable[[Mask], Mapping[str, int]]  # one cause, or causes counted over some nodes
 
 
-class Sieve:
+class FilterResult:
     """Causes are worked out only for a refusal, so a pod that fits never pays for them."""
 
     def __init__(self, size: int) -> None:
         self.kept: Mask = np.ones(size, dtype=bool)
         self._steps: list[tuple[Mask, Mask, Why]] = []
 
-    def copy(self) -> "Sieve":
-        twin = Sieve(0)
+    def copy(self) -> "FilterResult":
+        twin = FilterResult(0)
         twin.kept, twin._steps = self.kept, list(self._steps)
         return twin
 

@@ -5,14 +5,14 @@ import pytest
 
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.scheduling.event_handlers import Cluster
-from isolcpuset.binder.scheduling.nominator import Hold
+from isolcpuset.binder.scheduling.nominator import Nomination
 from isolcpuset.binder.scheduling.pods import Decision, State
 from isolcpuset.binder.scheduling.schedule_one import Turns
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest
-from isolcpuset.placement.cache.cache import Fleet
+from isolcpuset.placement.cache.cache import Cache
 from tests.kube.sandbox import ALLOCATION, node_manifest, pod_manifest
 
 
@@ -154,12 +154,12 @@ def test_a_node_missing_from_a_list_takes_no_pods(world):
 
 
 def test_a_pod_that_breaks_the_matcher_stops_no_other(world, monkeypatch):
-    choose = Fleet.choose
+    choose = Cache.choose
 
     def broken(fleet, pod, **options):
         return 1 / 0 if pod.uid == "first" else choose(fleet, pod, **options)
 
-    monkeypatch.setattr(Fleet, "choose", broken)
+    monkeypatch.setattr(Cache, "choose", broken)
     assert world.decided() == ["second"]
     assert "the binder failed" in dict(world.told)["first"]
 
@@ -178,7 +178,7 @@ def test_a_higher_priority_takes_over_a_hold_and_evicts_nobody_more(world, first
     for name, priority in (("urgent", 5), ("dire", 9)):
         world.pods(Changed(pod(name, priority=priority)))
         [hold] = world.outcomes()
-        assert isinstance(hold, Hold)
+        assert isinstance(hold, Nomination)
     assert (hold.pod.uid, [victim.uid for victim in hold.victims]) == ("dire", ["first"])
     world.pods(Deleted(Identity("first")))
     assert world.decided() == ["dire"]
@@ -204,14 +204,14 @@ def test_a_victim_that_may_not_be_evicted_is_passed_over_for_a_while(world, firs
 def test_a_crowd_that_was_refused_gives_way_to_a_new_pod(monkeypatch):
     world = World(*(pod(f"p{n}", request=f"cpus: {100 + n}", priority=9) for n in range(200)))
     assert world.decided() == []
-    choose, tried = Fleet.choose, []
+    choose, tried = Cache.choose, []
 
     def slow(fleet, pod, **options):
         world.now += 0.02
         tried.append(pod.uid)
         return choose(fleet, pod, **options)
 
-    monkeypatch.setattr(Fleet, "choose", slow)
+    monkeypatch.setattr(Cache, "choose", slow)
     world.state.wake()
     world.pods(Changed(pod("modest", request="cpus: 1")))
     assert world.decided() == ["modest"]

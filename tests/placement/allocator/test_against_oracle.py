@@ -106,10 +106,10 @@ def churn_one_node(seed, seen):
     settings = settings_of(rng, {"n": sample})
     fleet = fleet_with(settings, node_of("n", sample))
     oracle = Oracle(sample.topology, sample.table, settings.nic_share)
-    empty, held = fleet.vacancy("n"), {}
+    empty, held = fleet.available("n"), {}
     for step in range(10):
         text = random_request(rng, theme)
-        newcomer, before = pod(f"pod{step}", text), fleet.vacancy("n")
+        newcomer, before = pod(f"pod{step}", text), fleet.available("n")
         outcome, request = fleet.choose(newcomer), parse_request(text)
         assert isinstance(outcome, Placement) == oracle.fits(request), (text, outcome)
         if isinstance(outcome, Placement):
@@ -119,7 +119,7 @@ def churn_one_node(seed, seen):
             oracle.book(*held[newcomer.uid])
             fleet.assume(newcomer, outcome)
             fleet.forget(newcomer.uid)
-            assert fleet.vacancy("n") == before
+            assert fleet.available("n") == before
             fleet.confirm(pod(newcomer.uid, allocation=outcome.allocation.to_json(), nodeName="n"))
             assert not fleet.strays("n")
         else:
@@ -129,7 +129,7 @@ def churn_one_node(seed, seen):
             oracle.release(oracle.cost(*held.pop(uid)))
     for uid in rng.sample(list(held), len(held)):
         fleet.release(uid)
-    assert fleet.vacancy("n") == empty
+    assert fleet.available("n") == empty
 
 
 def churn_a_fleet(seed, seen):

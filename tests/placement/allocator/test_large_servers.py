@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from benchmarks.fleets import hardware
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.topology.model import NvLink
-from tests.placement.machines import fleet_of, gpu, machine, place, pod
+from tests.placement.machines import cache_of, gpu, machine, place, pod
 
 
 def ask(topology, groups):
-    return place(fleet_of(n=topology), json.dumps({"groups": groups}))
+    return place(cache_of(n=topology), json.dumps({"groups": groups}))
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_whole_island_is_found_among_32_gpus():
         NvLink(pair, 2) for at in range(0, 32, 8) for pair in combinations(range(at, at + 8), 2)
     ]
     server = machine(gpus=[gpu(0, n // 8, n % 8) for n in range(32)])
-    fleet = fleet_of(n=replace(server, nvlinks=tuple(islands)))
+    fleet = cache_of(n=replace(server, nvlinks=tuple(islands)))
     held = json.dumps({"version": 1, "groups": [{"gpus": [{"index": 0}, {"index": 8}]}]})
     fleet.confirm(pod("holder", allocation=held, nodeName="n"))
     [group] = place(fleet, "groups: [{gpus: 8}]").allocation.groups
@@ -50,7 +50,7 @@ def test_a_whole_island_is_found_among_32_gpus():
 
 
 def test_hugepages_that_name_no_numa_node_are_still_held():
-    fleet = fleet_of(n=machine([4, 4], pages=[4, 0]))
+    fleet = cache_of(n=machine([4, 4], pages=[4, 0]))
     held = json.dumps({"version": 1, "groups": [{"hugepages": {"1Gi": "4Gi"}}]})
     fleet.confirm(pod("holder", allocation=held, nodeName="n"))
     assert "1Gi hugepages" in place(fleet, "groups: [{hugepages: {1Gi: 1Gi}}]").message

@@ -2,7 +2,7 @@ import pytest
 
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.model.settings import Settings
-from tests.placement.machines import fleet_of, fleet_with, gpu, machine, nic, node, place
+from tests.placement.machines import cache_of, fleet_with, gpu, machine, nic, node, place
 
 TO_HOST = "groups: [{nics: [{rx: 90}]}]"
 TO_A_GPU = "groups: [{gpus: 1, nics: [{rx: 90}], align: pcie}]"
@@ -11,7 +11,7 @@ TO_A_GPU = "groups: [{gpus: 1, nics: [{rx: 90}], align: pcie}]"
 def switch(**port):
     """Two GPUs and two 100G NICs behind one 126 Gb/s uplink."""
     devices = {"gpus": [gpu(0, 0, **port)] * 2, "nics": [nic(0, 0)] * 2}
-    return fleet_of(n=machine(**devices, uplinks={(0, 0): {"gbps": 126}}))
+    return cache_of(n=machine(**devices, uplinks={(0, 0): {"gbps": 126}}))
 
 
 def fits(fleet, *requests):
@@ -22,7 +22,7 @@ def test_two_nics_cannot_both_run_full_rate_through_one_uplink():
     fleet = switch()
     assert fits(fleet, TO_HOST) == [True]
     assert "PCIe" in place(fleet, TO_HOST).message
-    assert [(link.up, link.down) for link in fleet.vacancy("n").links] == [(36e9, 126e9)]
+    assert [(link.up, link.down) for link in fleet.available("n").links] == [(36e9, 126e9)]
     rest = [f"groups: [{{nics: [{flow}]}}]" for flow in ("{rx: 37}", "{rx: 36, tx: 90}")]
     assert fits(fleet, *rest) == [False, True]
 
@@ -44,7 +44,7 @@ def test_acs_sends_peer_traffic_through_the_uplink():
 
 
 def test_two_ports_of_a_card_share_its_link():
-    fleet = fleet_of(n=machine(nics=[nic(pcie=126), nic(second_port=True)]))
+    fleet = cache_of(n=machine(nics=[nic(pcie=126), nic(second_port=True)]))
     assert fits(fleet, TO_HOST, TO_HOST) == [True, False]
 
 

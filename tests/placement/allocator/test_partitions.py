@@ -6,7 +6,7 @@ import pytest
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.model.settings import Settings
 from tests.placement.machines import (
-    fleet_of,
+    cache_of,
     fleet_with,
     gpu,
     gpus_of,
@@ -39,7 +39,7 @@ def test_a_built_in_table_hands_out_exactly_its_partitions(table):
     count = len(TABLES[table][0])
     listed = TABLES[table] + [(index,) for index in range(count)]
     for size in range(1, count + 1):
-        fleet, granted = fleet_of(partitioned(table=table)), []
+        fleet, granted = cache_of(partitioned(table=table)), []
         while isinstance(outcome := place(fleet, wanting(size)), Placement):
             granted.append(tuple(gpus_of(outcome)))
         assert sorted(granted) == [each for each in listed if len(each) == size]
@@ -47,7 +47,7 @@ def test_a_built_in_table_hands_out_exactly_its_partitions(table):
 
 @pytest.mark.parametrize("pair", list(combinations(range(4), 2)), ids=str)
 def test_two_free_gpus_are_a_pair_only_if_the_table_says_so(pair):
-    fleet = fleet_of(partitioned(table="p16en-16xl"))
+    fleet = cache_of(partitioned(table="p16en-16xl"))
     hold_gpus(fleet, "n", *set(range(16)) - set(pair))
     assert isinstance(place(fleet, wanting(2)), Placement) == (pair in [(0, 3), (1, 2)])
 
@@ -63,25 +63,25 @@ def test_two_free_gpus_are_a_pair_only_if_the_table_says_so(pair):
     ],
 )
 def test_the_compact_choice_with_gpu_0_taken(table, size, expected):
-    fleet = fleet_of(partitioned(table=table))
+    fleet = cache_of(partitioned(table=table))
     hold_gpus(fleet, "n", 0)
     assert gpus_of(place(fleet, wanting(size))) == expected
 
 
 def test_the_groups_of_a_pod_share_one_partition():
-    fleet = fleet_of(partitioned())
+    fleet = cache_of(partitioned())
     hold_gpus(fleet, "n", 0)
     assert gpus_of(place(fleet, "groups: [{gpus: 1}, {gpus: 3}]")) == [4, 5, 6, 7]
 
 
 def test_the_compact_partition_gives_way_to_one_with_cores():
-    fleet = fleet_of(partitioned(topology=machine([1, 4], gpus=[gpu(0)] * 4 + [gpu(1)] * 4)))
+    fleet = cache_of(partitioned(topology=machine([1, 4], gpus=[gpu(0)] * 4 + [gpu(1)] * 4)))
     hold_gpus(fleet, "n", 0)
     assert gpus_of(place(fleet, wanting(2, cpus=2))) == [4, 5]
 
 
 def test_fragmentation_and_shortage_are_counted_apart():
-    fleet = fleet_of(*(partitioned(name) for name in "abcde"))
+    fleet = cache_of(*(partitioned(name) for name in "abcde"))
     for name in "abcde":
         hold_gpus(fleet, name, *([0, 4] if name in "ab" else range(5)))
     expected = f"0/5 nodes are available: 2 {FRAGMENTED}, 3 Insufficient GPUs."
@@ -89,14 +89,14 @@ def test_fragmentation_and_shortage_are_counted_apart():
 
 
 def test_a_size_that_the_table_lacks_has_its_own_reason():
-    message = place(fleet_of(partitioned()), wanting(3)).message
+    message = place(cache_of(partitioned()), wanting(3)).message
     assert "partition" in message
     assert "3" in message
     assert "Insufficient" not in message
 
 
 def test_eight_of_eight_must_opt_out_of_alignment_and_then_spreads_its_cpus():
-    fleet = fleet_of(partitioned(topology=TWO_SOCKETS))
+    fleet = cache_of(partitioned(topology=TWO_SOCKETS))
     assert "no NUMA node" in place(fleet, wanting(8, cpus=6)).message
     placement = place(fleet, wanting(8, cpus=6, align="none"))
     [grant] = placement.allocation.groups
@@ -104,7 +104,7 @@ def test_eight_of_eight_must_opt_out_of_alignment_and_then_spreads_its_cpus():
 
 
 def test_an_unknown_table_closes_only_the_gpus():
-    fleet = fleet_of(partitioned(table="two-quad"))
+    fleet = cache_of(partitioned(table="two-quad"))
     assert "two-quad" in place(fleet, wanting(1)).message
     assert isinstance(fleet.choose(pod()), Placement)
 
@@ -118,7 +118,7 @@ def test_a_custom_table_skips_partitions_that_name_a_missing_gpu():
 
 def test_a_table_applies_as_soon_as_its_label_does():
     topology = machine([8], gpus=[gpu()] * 8)
-    fleet = fleet_of(n=topology)
+    fleet = cache_of(n=topology)
     hold_gpus(fleet, "n", 0, 4)
     for changed, fits in [(partitioned(), False), (node("n", topology), True)]:
         fleet.set_node(changed)

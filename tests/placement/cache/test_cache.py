@@ -1,10 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
-from isolcpuset.placement.cache.cache import Placement, Refusal
+from isolcpuset.placement.cache.cache import Placement, Unschedulable
 from isolcpuset.topology.labels import PREFIX
 from tests.placement.machines import (
-    fleet_of,
+    cache_of,
     gpu,
     machine,
     node,
@@ -39,14 +39,14 @@ def rule(operator, *values, key="rack", on="matchExpressions"):
 
 
 def test_f20_three_pods_arrive_before_any_event():
-    fleet = fleet_of(n=machine([4, 4], gpus=[gpu(0)] * 4 + [gpu(1)] * 4))
+    fleet = cache_of(n=machine([4, 4], gpus=[gpu(0)] * 4 + [gpu(1)] * 4))
     first, second, third = (place(fleet, "groups: [{name: g, gpus: 3}]") for _ in range(3))
     assert [p.allocation.groups[0].numa for p in (first, second)] == [(0,), (1,)]
-    assert third == Refusal("0/1 nodes are available: 1 Insufficient GPUs.")
+    assert third == Unschedulable("0/1 nodes are available: 1 Insufficient GPUs.")
 
 
 def test_forget_undoes_an_assumption_but_not_a_confirmation():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     place(fleet, ONE_CORE)
     assert not is_empty(fleet)
     assert fleet.forget("pod0")
@@ -58,9 +58,9 @@ def test_forget_undoes_an_assumption_but_not_a_confirmation():
 
 
 def test_a_pod_may_precede_its_node_and_outlive_it():
-    fleet = fleet_of()
+    fleet = cache_of()
     fleet.confirm(holder())
-    assert fleet.choose(pod()) == Refusal("no nodes available to schedule pods")
+    assert fleet.choose(pod()) == Unschedulable("no nodes available to schedule pods")
     for _ in range(2):
         assert fleet.set_node(node())
         assert not fleet.set_node(node())
@@ -71,7 +71,7 @@ def test_a_pod_may_precede_its_node_and_outlive_it():
 
 
 def test_f23_a_terminating_pod_holds_and_a_finished_one_does_not():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     fleet.confirm(holder(meta={"deletionTimestamp": "2025-01-01T00:00:00Z"}))
     assert not is_empty(fleet)
     assert fleet.confirm(holder(phase="Succeeded"))
@@ -80,7 +80,7 @@ def test_f23_a_terminating_pod_holds_and_a_finished_one_does_not():
 
 @pytest.mark.parametrize("allocation", [None, "garbled"])
 def test_losing_the_annotation_frees_nothing(allocation):
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     fleet.confirm(holder())
     assert not fleet.confirm(holder(allocation=allocation))
     assert not is_empty(fleet)
@@ -92,52 +92,52 @@ def garbled(**kwargs):
 
 @pytest.mark.parametrize("remedy", [{"allocation": HOLDS_CORE_0}, {"phase": "Failed"}])
 def test_an_unreadable_allocation_closes_its_nodes_hardware(remedy):
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     fleet.confirm(garbled())
     assert not fleet.confirm(garbled(allocation=None))
     for request in (ONE_CORE, "helpers: {cpus: 1}"):
         assert "allocation is unreadable (default/holder)" in place(fleet, request).message
-    assert fleet.vacancy("n") is None
+    assert fleet.available("n") is None
     assert isinstance(place(fleet, None), Placement)
     assert fleet.confirm(garbled(**remedy))
     assert isinstance(place(fleet, ONE_CORE), Placement)
 
 
 def test_an_unreadable_allocation_closes_no_other_node():
-    fleet = fleet_of(node(), node("other"))
+    fleet = cache_of(node(), node("other"))
     fleet.confirm(garbled())
     assert place(fleet, ONE_CORE).node == "other"
 
 
 def test_an_allocation_that_was_once_read_closes_nothing_more():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     fleet.confirm(garbled(allocation=HOLDS_CORE_0))
     fleet.confirm(garbled())
     assert str(place(fleet, "groups: [{cpus: 3}]").allocation.groups[0].cpus) == "1-3"
 
 
 def test_junk_on_another_schedulers_pod_closes_nothing():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     fleet.confirm(garbled(schedulerName="default-scheduler"))
     assert is_empty(fleet)
 
 
 def test_a_gpu_is_followed_by_uuid_when_indexes_change():
-    fleet = fleet_of(n=machine(gpus=[gpu(uuid="GPU-a"), gpu(uuid="GPU-b")]))
+    fleet = cache_of(n=machine(gpus=[gpu(uuid="GPU-a"), gpu(uuid="GPU-b")]))
     place(fleet, "groups: [{gpus: 1}]")
     fleet.set_node(node("n", machine(gpus=[gpu(uuid="GPU-b"), gpu(uuid="GPU-a")])))
     assert place(fleet, "groups: [{gpus: 1}]").allocation.groups[0].gpus[0].uuid == "GPU-b"
 
 
 def test_nodes_that_share_a_search_keep_their_own_uuids():
-    fleet = fleet_of(**{name: machine(gpus=[gpu(uuid=f"GPU-{name}")]) for name in "ab"})
-    assert fleet.vacancy("a") == fleet.vacancy("b")
+    fleet = cache_of(**{name: machine(gpus=[gpu(uuid=f"GPU-{name}")]) for name in "ab"})
+    assert fleet.available("a") == fleet.available("b")
     grants = [place(fleet, "groups: [{gpus: 1}]").allocation.groups[0] for _ in "ab"]
     assert [grant.gpus[0].uuid for grant in grants] == ["GPU-a", "GPU-b"]
 
 
 def test_a_pod_without_gpus_keeps_off_gpu_nodes_while_it_can():
-    fleet = fleet_of(a=machine(gpus=[gpu()]), b=machine())
+    fleet = cache_of(a=machine(gpus=[gpu()]), b=machine())
     assert [place(fleet, ALL_CORES).node for _ in range(2)] == ["b", "a"]
 
 
@@ -168,16 +168,16 @@ def test_a_pod_without_gpus_keeps_off_gpu_nodes_while_it_can():
     ],
 )
 def test_f24_ordinary_constraints(on_node, on_pod, cause):
-    outcome = fleet_of(node(extra_labels={"rack": "7"}, **on_node)).choose(pod(**on_pod))
+    outcome = cache_of(node(extra_labels={"rack": "7"}, **on_node)).choose(pod(**on_pod))
     expected = cause and f"0/1 nodes are available: 1 {cause}."
     assert getattr(outcome, "message", None) == expected
 
 
 def test_pods_of_other_schedulers_take_room():
-    fleet = fleet_of(replace(node(), allocatable={"memory": 100, "pods": 1}))
+    fleet = cache_of(replace(node(), allocatable={"memory": 100, "pods": 1}))
     containers = [{"resources": {"requests": {"memory": "60"}}}]
     fleet.confirm(pod("other", nodeName="n", containers=containers))
-    assert fleet.choose(pod(containers=containers)) == Refusal(
+    assert fleet.choose(pod(containers=containers)) == Unschedulable(
         "0/1 nodes are available: 1 Insufficient memory, 1 Too many pods."
     )
     fleet.release("other")
@@ -185,7 +185,7 @@ def test_pods_of_other_schedulers_take_room():
 
 
 def test_a_running_pods_anti_affinity_closes_its_zone():
-    fleet = fleet_of(*(node(name, extra_labels={"zone": name[0]}) for name in ("a1", "a2", "b1")))
+    fleet = cache_of(*(node(name, extra_labels={"zone": name[0]}) for name in ("a1", "a2", "b1")))
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "noisy"}}}
     fleet.confirm(pod("quiet", nodeName="a2", affinity={"podAntiAffinity": {REQUIRED: [term]}}))
     noisy = {"labels": {"app": "noisy"}}
@@ -196,14 +196,14 @@ def test_a_running_pods_anti_affinity_closes_its_zone():
 def test_nodes_with_partial_labels_or_none_are_skipped_with_a_reason():
     partial, plain = node_document("partial"), node_document("plain")
     del partial["metadata"]["labels"][f"{PREFIX}shape.0"], plain["metadata"]["labels"]
-    assert fleet_of(read_node(partial), read_node(plain)).choose(pod()) == Refusal(
+    assert cache_of(read_node(partial), read_node(plain)).choose(pod()) == Unschedulable(
         "0/2 nodes are available: 1 node(s) had no isolcpuset labels, "
         f"1 node(s) had unusable isolcpuset labels (the label {PREFIX}shape.0 is missing)."
     )
 
 
 def test_a_pod_that_nhd_bound_closes_its_nodes_hardware():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     annotations = {"sigproc.viasat.io/nhd_config": "cores = [2];"}
     fleet.confirm(pod("legacy", nodeName="n", meta={"annotations": annotations}))
     assert "(default/legacy)" in place(fleet, ONE_CORE).message

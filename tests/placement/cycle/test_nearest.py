@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from isolcpuset.placement.cycle.nearest import nearest_misses
 from tests.placement.cycle.test_preempt import QUADS, holder, running
-from tests.placement.machines import fleet_of, gpu, machine, nic, node, pod
+from tests.placement.machines import cache_of, gpu, machine, nic, node, pod
 
 SERVER = machine(
     (4, 7), gpus=[gpu(0, 0), gpu(1, 0), gpu(1, 1)], nics=[nic(1, 0, vfs=2)], pages=(2, 3)
@@ -34,13 +34,13 @@ def gaps(fleet, groups, **spec):
     ],
 )
 def test_hardware_gaps(groups, expected):
-    assert gaps(fleet_of(n=SERVER), groups) == expected
+    assert gaps(cache_of(n=SERVER), groups) == expected
 
 
 def test_a_slow_pcie_link():
     slow = replace(SERVER, pci=tuple(replace(device, gbps=63) for device in SERVER.pci))
     expected = "PCIe link 0000:04:00 has 63 of 80 Gb/s in for eth0"
-    assert gaps(fleet_of(n=slow), "{nics: [{rx: 80}]}") == expected
+    assert gaps(cache_of(n=slow), "{nics: [{rx: 80}]}") == expected
 
 
 def test_partitions():
@@ -52,13 +52,13 @@ def test_partitions():
 
 def test_ordinary_resources():
     containers = [{"resources": {"requests": {"cpu": "4500m", "memory": "9Gi"}}}]
-    found = gaps(fleet_of(n=SERVER), "{cpus: 1}", containers=containers)
+    found = gaps(cache_of(n=SERVER), "{cpus: 1}", containers=containers)
     assert found == "has 4 of 4500m cpu; has 8Gi of 9Gi memory"
 
 
 def test_the_nearest_come_first():
     tainted = node("a", machine((9,)), taints=[{"key": "k", "value": "v", "effect": "NoSchedule"}])
-    fleet = fleet_of(tainted, b=machine((2,)), c=machine((7,)), d=machine((8,)))
+    fleet = cache_of(tainted, b=machine((2,)), c=machine((7,)), d=machine((8,)))
     misses = nearest_misses(fleet, pod("p", "groups: [{cpus: 8}]"))
     assert [miss.node for miss in misses] == ["c", "b", "a"]
     assert misses[2].gaps == ("had untolerated taint {k: v}",)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.cycle import preempt
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
-from tests.placement.machines import fleet_of, gpu, machine, nic, node, pod
+from tests.placement.machines import cache_of, gpu, machine, nic, node, pod
 
 QUADS = machine(gpus=[gpu()] * 8)
 SMALL = machine(
@@ -25,7 +25,7 @@ def holder(name, on, gpus, priority=0):
 
 
 def running(nodes, pods):
-    fleet = fleet_of(*nodes)
+    fleet = cache_of(*nodes)
     for each in pods:
         fleet.confirm(each)
     return fleet
@@ -63,7 +63,7 @@ def random_case(seed):
                 replace(p, uid=n, name=n, node=each.name) for p, n in zip(twins, names, strict=True)
             ]
             continue
-        fleet = fleet_of(each)
+        fleet = cache_of(each)
         for number in range(14):
             filler = random_pod(rng, f"{each.name}{number}", 1)
             if len(fleet.pods()) < 6 and isinstance(seat := fleet.choose(filler), Placement):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.model.settings import Settings
 from tests.placement.machines import (
-    fleet_of,
+    cache_of,
     fleet_with,
     gpu,
     hold,
@@ -37,14 +37,14 @@ def fits(fleet, request):
     ],
 )
 def test_node_groups_must_intersect(on_node, on_pod, allowed):
-    fleet = fleet_of(node(extra_labels={"NHD_GROUP": on_node} if on_node else {}))
+    fleet = cache_of(node(extra_labels={"NHD_GROUP": on_node} if on_node else {}))
     annotations = {"sigproc.viasat.io/nhd_groups": on_pod} if on_pod else {}
     outcome = fleet.choose(pod(meta={"annotations": annotations}))
     assert isinstance(outcome, Placement) if allowed else "group" in outcome.message
 
 
 def test_maintenance_applies_live():
-    fleet = fleet_of(node())
+    fleet = cache_of(node())
     for value, closed in [("draining", True), ("not_scheduled", False), ("", True)] * 2:
         for spelling in (value, value.upper()):
             fleet.set_node(node(extra_labels={"sigproc.viasat.io/maintenance": spelling}))
@@ -74,7 +74,7 @@ def test_a_quiet_node_sends_the_pod_to_the_next():
 
 def test_hardware_that_is_gone_is_reported_and_the_rest_stays_held():
     whole = machine([4], gpus=[gpu()] * 3, nics=[nic()])
-    fleet = fleet_of(n=whole)
+    fleet = cache_of(n=whole)
     place(fleet, "groups: [{cpus: 3, gpus: 2, nics: [{rx: 1}]}]")
     assert fleet.strays("n") == {}
     cpus = tuple(cpu for cpu in whole.cpus if cpu.core != 2)
@@ -91,7 +91,7 @@ def test_hardware_that_is_gone_is_reported_and_the_rest_stays_held():
 
 
 def test_f16_odd_leftovers_are_distributed():
-    fleet = fleet_of(n=machine([4] * 4, isolated="0-13,17-19,21-23,25-29"))
+    fleet = cache_of(n=machine([4] * 4, isolated="0-13,17-19,21-23,25-29"))
     hold(fleet, "n", cpus="8")  # NUMA nodes have 7, 7, 6 and 4 free threads
     request = "groups: [{cpus: 22, smt: true, align: none, cpuPolicy: distributed}]"
     [grant] = place(fleet, request).allocation.groups
@@ -99,7 +99,7 @@ def test_f16_odd_leftovers_are_distributed():
 
 
 def test_f17_numa_nodes_without_cpus_take_no_group_and_no_search():
-    fleet = fleet_of(n=machine([5, 5] + [0] * 32, pages=[4, 4] + [8] * 32))
+    fleet = cache_of(n=machine([5, 5] + [0] * 32, pages=[4, 4] + [8] * 32))
     assert (
         "not for all together" in place(fleet, "groups: [{cpus: 3}, {cpus: 3}, {cpus: 3}]").message
     )
@@ -110,7 +110,7 @@ def test_f17_numa_nodes_without_cpus_take_no_group_and_no_search():
 
 
 def test_f18_hugepages_on_the_other_numa_node_do_not_count():
-    fleet = fleet_of(n=machine([4, 4], nics=[nic(0)], pages=[2, 30]))
+    fleet = cache_of(n=machine([4, 4], nics=[nic(0)], pages=[2, 30]))
     message = place(fleet, "groups: [{hugepages: {1Gi: 4Gi}, nics: [{}]}]").message
     assert "NUMA 0 lacks 1Gi hugepages" in message
 
@@ -118,7 +118,7 @@ def test_f18_hugepages_on_the_other_numa_node_do_not_count():
 def test_f19_gpus_are_named_by_uuid_whatever_their_minors():
     minors = [2, 3, 1, 4, 5, 6, 0, 7]
     gpus = [gpu(i // 4, i // 2 % 2, minor=minor) for i, minor in enumerate(minors)]
-    fleet = fleet_of(n=machine([4, 4], gpus=gpus, nics=[nic(1, 1)]))
+    fleet = cache_of(n=machine([4, 4], gpus=gpus, nics=[nic(1, 1)]))
     request = "groups: [{gpus: 1, nics: [{}], align: pcie}]"
     grants = [place(fleet, request).allocation.groups[0] for _ in range(2)]
     assert [(grant.gpus[0].index, grant.gpus[0].uuid, grant.numa) for grant in grants] == [

@@ -13,7 +13,7 @@ from isolcpuset.placement.cache import pod_index
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
 from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.simulation import simulate
-from tests.placement.machines import fleet_of, fleet_with, node, node_document, place, pod
+from tests.placement.machines import cache_of, fleet_with, node, node_document, place, pod
 from tests.placement.scenarios import HOST, REQUIRED, Scenario, random_nodes
 
 WEB = {"labels": {"app": "web"}}
@@ -34,7 +34,7 @@ def test_counts_kept_through_churn_equal_those_of_a_new_fleet(seed, monkeypatch)
     nodes = [node(n, extra_labels=labels, taints=ts) for n, labels, ts in random_nodes(rng)]
     scenarios = [Scenario(rng, number) for number in range(8)]
     documents = [d for s in scenarios for d in (s.probe, s.claim, s.volume, *s.running) if d]
-    objects, fleet, team = parse_objects(json.dumps(documents)), fleet_of(*nodes), {}
+    objects, fleet, team = parse_objects(json.dumps(documents)), cache_of(*nodes), {}
     pods = list(map(furnish(fleet, objects.surroundings).resolve, map(to_pod, objects.pods)))
     running, probes = [p for p in pods if p.node], [p for p in pods if not p.node]
     for _ in range(150):
@@ -48,7 +48,7 @@ def test_counts_kept_through_churn_equal_those_of_a_new_fleet(seed, monkeypatch)
             fleet.remove_node(rng.choice(["n0", "n3"]))
         probe, name = rng.choice(probes), rng.choice(fleet.nodes()).name
         gone = {each.uid for each in fleet.pods_on(name) if rng.random() < 0.5}
-        fresh = fleet_of(*fleet.nodes())
+        fresh = cache_of(*fleet.nodes())
         fresh.set_namespace("blue", team)
         for each in fleet.pods():
             if each.uid not in gone:
@@ -57,7 +57,7 @@ def test_counts_kept_through_churn_equal_those_of_a_new_fleet(seed, monkeypatch)
 
 
 def test_replicas_that_shun_each_other_are_each_matched_a_fixed_number_of_times(monkeypatch):
-    fleet, calls, selects = fleet_of(*hosts(map(str, range(100)))), [], pod_index.Query.selects
+    fleet, calls, selects = cache_of(*hosts(map(str, range(100)))), [], pod_index.Query.selects
     monkeypatch.setattr(pod_index.Query, "selects", lambda *a: calls.append(a) or selects(*a))
     assert len({place(fleet, None, meta=WEB, affinity=APART).node for _ in range(100)}) == 100
     assert "100 node(s) didn't match pod anti" in place(fleet, None, affinity=APART).message
@@ -73,7 +73,7 @@ def test_replicas_that_shun_each_other_are_each_matched_a_fixed_number_of_times(
     ],
 )
 def test_an_eviction_takes_just_the_pod_in_the_way(theirs, ours):
-    fleet = fleet_of(*hosts("ab"))
+    fleet = cache_of(*hosts("ab"))
     for name, priority in ("a", 9), ("b", 1):
         fleet.confirm(pod(f"idle-{name}", nodeName=name))
         fleet.confirm(pod(f"rival-{name}", nodeName=name, priority=priority, **theirs))
@@ -82,7 +82,7 @@ def test_an_eviction_takes_just_the_pod_in_the_way(theirs, ours):
 
 
 def test_an_eviction_never_takes_the_pod_that_is_needed():
-    fleet = fleet_of(*hosts("a"))
+    fleet = cache_of(*hosts("a"))
     fleet.confirm(pod("web", nodeName="a", meta=WEB))
     fleet.confirm(pod("rival", nodeName="a", containers=PORT))
     trial = fleet.trial(pod(affinity=TOGETHER, containers=PORT))

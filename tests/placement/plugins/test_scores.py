@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from isolcpuset.placement.model.settings import Ranking, Settings
 from tests.placement.machines import (
-    fleet_of,
+    cache_of,
     fleet_with,
     gpu,
     hold,
@@ -68,28 +68,28 @@ def test_the_prime_resource_is_the_one_balanced(prime, best):
 
 @pytest.mark.parametrize("used", "abc")
 def test_by_default_a_small_pod_fills_the_smallest_hole(used):
-    fleet = fleet_of(a=SERVER, b=SERVER, c=SERVER)
+    fleet = cache_of(a=SERVER, b=SERVER, c=SERVER)
     hold_gpus(fleet, used, 4, 5, 6)
     placement = place(fleet, "groups: [{gpus: 1}]")
     assert (placement.node, placement.allocation.groups[0].gpus[0].index) == (used, 7)
 
 
 def test_by_default_a_whole_numa_node_is_not_broken_for_being_on_the_fuller_server():
-    fleet = fleet_of(a=SERVER, b=SERVER)
+    fleet = cache_of(a=SERVER, b=SERVER)
     hold_gpus(fleet, "a", 0, 1, 2, 3)
     hold_gpus(fleet, "b", 0, 1)
     assert place(fleet, "groups: [{gpus: 2}]").node == "b"
 
 
 def test_by_default_a_whole_partition_is_kept():
-    fleet = fleet_of(*(partitioned(name) for name in "ab"))
+    fleet = cache_of(*(partitioned(name) for name in "ab"))
     hold_gpus(fleet, "a", 0, 1, 2, 3)
     hold_gpus(fleet, "b", 0)
     assert place(fleet, "groups: [{gpus: 1}]").node == "b"
 
 
 def test_by_default_cores_fill_the_smallest_hole_but_not_beside_gpus():
-    fleet = fleet_of(a=SERVER, b=machine([8, 8]), c=machine([8, 8]))
+    fleet = cache_of(a=SERVER, b=machine([8, 8]), c=machine([8, 8]))
     hold(fleet, "a", cpus="0-5")
     hold(fleet, "c", cpus="0-4")
     assert place(fleet, "groups: [{cpus: 2}]").node == "c"
