@@ -46,7 +46,7 @@ def test_the_first_call_holds_every_grant_of_this_node(sandbox, daemon):
 
 
 @pytest.mark.apiserver
-def test_f23_a_grant_lasts_until_its_pod_has_stopped(sandbox, daemon):
+def test_a_grant_lasts_until_its_pod_has_stopped(sandbox, daemon):
     daemon.start()
     agent = start(sandbox, daemon)
     wait_for_grants(sandbox, daemon)

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.apiserver
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
-def test_f20_three_pods_at_once_share_two_numa_nodes(sandbox):
+def test_three_pods_at_once_share_two_numa_nodes(sandbox):
     sandbox.add_node()
     for name in "abc":
         sandbox.add_pod(name, "gpus: 3")
@@ -27,7 +27,7 @@ def test_f20_three_pods_at_once_share_two_numa_nodes(sandbox):
     assert "c" not in sandbox.bound()
 
 
-def test_f20_with_the_binder_killed_in_the_middle(sandbox):
+def test_with_the_binder_killed_in_the_middle(sandbox):
     sandbox.add_node()
     binder = sandbox.start_binder()
     sandbox.add_pod("z", "gpus: 3")  # listed after the pods that wait
@@ -70,7 +70,7 @@ def test_a_kill_during_a_burst_gives_no_cpu_twice_and_loses_none(sandbox):
     assert held == {(node, cpu): 1 for node in nodes for cpu in MACHINE.isolated}
 
 
-def test_f23_a_terminating_pod_holds_and_a_finished_one_does_not(sandbox):
+def test_a_terminating_pod_holds_and_a_finished_one_does_not(sandbox):
     sandbox.add_node()
     sandbox.start_binder()
     sandbox.add_pod("holder", ALL_GPUS)
@@ -83,7 +83,7 @@ def test_f23_a_terminating_pod_holds_and_a_finished_one_does_not(sandbox):
     sandbox.wait_bound("next")
 
 
-def test_f23_a_new_binder_reads_the_same_from_its_first_list(sandbox):
+def test_a_new_binder_reads_the_same_from_its_first_list(sandbox):
     sandbox.add_node()
     binder = sandbox.start_binder()
     for name in ("terminating", "succeeded"):
@@ -102,7 +102,7 @@ def test_f23_a_new_binder_reads_the_same_from_its_first_list(sandbox):
     assert set(gpus(sandbox.wait_bound("b")[1])).isdisjoint(gpus(freed))
 
 
-def test_f24_a_pod_is_bound_once_each_obstacle_goes(sandbox):
+def test_a_pod_is_bound_once_each_obstacle_goes(sandbox):
     taints = [{"key": "drain", "effect": "NoSchedule"}]
     node = sandbox.add_node(unschedulable=True, taints=taints)
     sandbox.add_pod("p", "cpus: 1", nodeSelector={"disk": "ssd"})
@@ -118,7 +118,7 @@ def test_f24_a_pod_is_bound_once_each_obstacle_goes(sandbox):
     assert sandbox.wait_bound("p")[0] == node
 
 
-def test_f24_required_node_affinity_is_an_obstacle_too(sandbox):
+def test_required_node_affinity_is_an_obstacle_too(sandbox):
     node = sandbox.add_node(extra_labels={"zone": "west"})
     terms = [{"matchExpressions": [{"key": "zone", "operator": "In", "values": ["east"]}]}]
     required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}
@@ -219,7 +219,7 @@ def test_a_rejected_binding_frees_its_hardware_and_is_tried_again(sandbox):
     sandbox.wait_bound("barred")
 
 
-def test_f22_a_pod_recreated_while_the_watch_is_down(sandbox):
+def test_a_pod_recreated_while_the_watch_is_down(sandbox):
     sandbox.add_node()
     binder = sandbox.start_binder()
     sandbox.add_pod("web-0", ALL_GPUS)
@@ -234,7 +234,7 @@ def test_f22_a_pod_recreated_while_the_watch_is_down(sandbox):
     assert binder.log.read_text().count("of them to bind") >= 2
 
 
-def test_f22_a_late_delete_of_the_old_uid_changes_nothing(sandbox):
+def test_a_late_delete_of_the_old_uid_changes_nothing(sandbox):
     sandbox.add_node()
     proxy = sandbox.start_proxy()
     sandbox.start_binder(proxy.kubeconfig)

@@ -15,7 +15,7 @@ def start_standby(sandbox, **settings):
     return standby, proxy
 
 
-def test_f21_a_standby_accounts_for_the_dead_leaders_pods(sandbox):
+def test_a_standby_accounts_for_the_dead_leaders_pods(sandbox):
     sandbox.add_node()
     sandbox.add_pod("z", "gpus: 3", schedulingGates=[{"name": "wait"}])  # listed last
     leader = sandbox.start_binder()

@@ -39,7 +39,7 @@ def test_kubelet_drop_ins_are_merged_in_order(tmp_path):
         ("#IRQBALANCE_BANNED_CPULIST=2", ""),
     ],
 )
-def test_f8_irqbalance_bans_in_both_forms(line, cpus):
+def test_irqbalance_bans_in_both_forms(line, cpus):
     assert str(dropins.irqbalance_ban(line)) == cpus
 
 

@@ -39,7 +39,7 @@ def offered(tree):
         ("isolcpus=domain", ""),
     ],
 )
-def test_f10_isolcpus_syntax(tree, cmdline, expected):
+def test_isolcpus_syntax(tree, cmdline, expected):
     tree.write("proc", cmdline=cmdline)
     tree.write(CPUS, isolated="")
     assert str(kernel_isolated(tree.root)) == expected
@@ -68,7 +68,7 @@ def test_a_broken_node_file_is_not_mistaken_for_an_absent_one(tree, text):
         discover(tree.root)
 
 
-def test_f11_cores_come_from_siblings_and_offline_cpus_are_left_out(tmp_path):
+def test_cores_come_from_siblings_and_offline_cpus_are_left_out(tmp_path):
     tree = SysfsTree(tmp_path)
     for cpu, siblings in enumerate(["0-1", "0-1", "2-3"]):
         tree.write(
@@ -102,7 +102,7 @@ def test_memory_and_hugepages(tmp_path):
 
 @pytest.mark.parametrize("numa_node", [-1, 7])
 @pytest.mark.parametrize(("nodes", "locality"), [(["0-3"], 0), (["0-1", "2-3"], None)])
-def test_f12_unknown_stays_unknown(tmp_path, numa_node, nodes, locality):
+def test_unknown_stays_unknown(tmp_path, numa_node, nodes, locality):
     tree = SysfsTree(tmp_path).cpus(*nodes)
     netdev = tree.netdev("eth0", tree.pci("0000:01:00.0", numa_node=numa_node))
     (netdev / "speed").mkdir()  # every read fails, even root's
@@ -113,7 +113,7 @@ def test_f12_unknown_stays_unknown(tmp_path, numa_node, nodes, locality):
     assert topology.locality(topology.pci[0]) == locality
 
 
-def test_f13_vfs_stay_while_pods_hold_them(tree):
+def test_vfs_stay_while_pods_hold_them(tree):
     pf = tree.pci("0000:01:00.0", current_link_speed="8.0 GT/s PCIe", current_link_width=8)
     tree.netdev("ens1", pf, speed=25000)
     addresses = [f"0000:01:{1 + n // 8:02x}.{n % 8}" for n in range(12)]

@@ -14,7 +14,7 @@ JAIL = "0-1,4-5"
 PRIVATE = "/run/isolcpuset-private"
 
 
-def test_f3_drift_is_repaired_and_counted(host, kind):
+def test_drift_is_repaired_and_counted(host, kind):
     service = host.service()
     service("daemon.join(cpus=2, smt=True, numa=0)")
     seat = host.cpuset_of(service("os.getpid()"))
@@ -36,7 +36,7 @@ def test_f3_drift_is_repaired_and_counted(host, kind):
     assert host.refuses("2-3,6-7")
 
 
-def test_f3_nothing_is_written_while_nothing_drifts(host):
+def test_nothing_is_written_while_nothing_drifts(host):
     host.configure("reconcileSeconds: 0.2")
     service = host.service()
     service("daemon.join(cpus=1)")
@@ -48,7 +48,7 @@ def test_f3_nothing_is_written_while_nothing_drifts(host):
     assert "default_smp_affinity" in writes(host.guest, 0, provocation=repair)
 
 
-def test_f4_a_runtimes_wide_cpuset_is_narrowed_and_nothing_is_mounted(node, kind):
+def test_a_runtimes_wide_cpuset_is_narrowed_and_nothing_is_mounted(node, kind):
     node.kill_daemon()
     node.run("isolcpuset reset")
     root = "/sys/fs/cgroup/cpuset" if kind == "v1" else "/sys/fs/cgroup"
@@ -84,7 +84,7 @@ staying.kill()
 """
 
 
-def test_f5_the_sweep_counts_moved_unmovable_and_vanished_apart(node):
+def test_the_sweep_counts_moved_unmovable_and_vanished_apart(node):
     service = node.service()
     service(f"exec({SWEEP!r}, globals())")
     assert service("tally") == {"moved": 1, "unmovable": 1, "vanished": 1}
@@ -93,7 +93,7 @@ def test_f5_the_sweep_counts_moved_unmovable_and_vanished_apart(node):
     assert at_start["unmovable"] >= 4 * 3  # migration, ksoftirqd and cpuhp on each isolated CPU
 
 
-def test_f6_joins_at_once_and_a_late_release(node):
+def test_joins_at_once_and_a_late_release(node):
     node.set_grants(a1="2", b2="3")
     old, other, new = node.container("a1"), node.container("b2"), node.container("a1")
     pods = (old, other)
@@ -118,7 +118,7 @@ def test_f6_joins_at_once_and_a_late_release(node):
     node.run("isolcpuset audit")
 
 
-def test_f7_f8_a_killed_daemon_leaves_workloads_isolated_and_adopts_them(host):
+def test_a_killed_daemon_leaves_workloads_isolated_and_adopts_them(host):
     staying, leaving = host.service(), host.service()
     assert staying("daemon.join(cpus=2, smt=True, numa=1).cpus, daemon.pin(7)")[0] == [6, 7]
     leaving("daemon.join(cpus=1)")

@@ -98,7 +98,7 @@ def test_a_pod_under_the_cgroupfs_driver(node, kind):
     assert node.refuses("6-7")
 
 
-def test_f1_a_container_that_is_given_every_cpu_ends_up_in_the_jail(node, kind):
+def test_a_container_that_is_given_every_cpu_ends_up_in_the_jail(node, kind):
     pod = node.container("c3")
     pod("mask()")
     pid = node.pid(pod)
@@ -126,7 +126,7 @@ def test_f1_a_container_that_is_given_every_cpu_ends_up_in_the_jail(node, kind):
 
 
 @pytest.mark.guest("v2-6.1")
-def test_f1_status_lists_an_intruder(node):
+def test_status_lists_an_intruder(node):
     node.configure("reconcileSeconds: 3600")
     service = node.service()
     pid = service("os.getpid()")
@@ -135,13 +135,13 @@ def test_f1_status_lists_an_intruder(node):
     assert f"rig-actor[{pid}] in / on CPUs 2" in node.status()["intruders"]
 
 
-def test_f2_an_inherited_affinity_is_replaced(host):
+def test_an_inherited_affinity_is_replaced(host):
     service = host.service("CPUAffinity=0 2")
     service("[os.sched_setaffinity(tid, [0, 2]) for tid in (spawn(), spawn(), 0)]")
     assert service("daemon.join(cpus=4, smt=True).cpus, masks()") == [[2, 3, 6, 7], ["2-3,6-7"]]
 
 
-def test_f9_a_quota_is_warned_of_or_lifted(node, kind):
+def test_a_quota_is_warned_of_or_lifted(node, kind):
     node.set_grants(d4="2-3")
     pod = node.container("d4", "CPUQuota=200%")
     assert "CFS quota of 2 CPUs" in pod("daemon.join().warnings")[0]

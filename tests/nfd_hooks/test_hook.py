@@ -46,7 +46,7 @@ def test_it_does_not_load_the_cluster_client_unasked():
     assert subprocess.run([sys.executable, "-c", probe]).returncode == 0
 
 
-def test_f15_the_file_expires_and_nfd_can_read_it(tree, features):
+def test_the_file_expires_and_nfd_can_read_it(tree, features):
     assert hook("--root", tree.root, "--features-dir", features.parent).returncode == 0
     expiry = datetime.strptime(
         features.read_text().splitlines()[0], "# +expiry-time=%Y-%m-%dT%H:%M:%S%z"
@@ -56,7 +56,7 @@ def test_f15_the_file_expires_and_nfd_can_read_it(tree, features):
     assert list(features.parent.iterdir()) == [features]
 
 
-def test_f15_a_reader_sees_the_old_set_or_the_new(features):
+def test_a_reader_sees_the_old_set_or_the_new(features):
     sets = [{f"{PREFIX}{n}": letter * 63 for n in range(300)} for letter in "ab"]
 
     def rewrite():

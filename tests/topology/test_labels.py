@@ -79,7 +79,7 @@ def test_nodes_of_the_same_hardware_share_a_shape():
 @pytest.mark.parametrize(
     ("model", "label"), [("TITAN X (Pascal)", "TITAN-X-Pascal"), ("Radeon 5/7 ", "Radeon-5-7")]
 )
-def test_f14_a_model_is_readable_as_a_label_and_exact_in_the_record(model, label):
+def test_a_model_is_readable_as_a_label_and_exact_in_the_record(model, label):
     labels = encode(Topology((Cpu(0, 0),), gpus=(Gpu(0, model=model),)))
     assert labels[f"{PREFIX}gpu-model"] == label
     assert decode(labels).gpus[0].model == model

@@ -87,7 +87,7 @@ def test_a_request_is_completed_once_or_denied(control_plane, server):
     spec = pod["spec"]
     assert (spec["schedulerName"], pod["status"]["qosClass"]) == ("isolcpuset", "BestEffort")
     assert spec["containers"][0]["resources"]["limits"] == {"hugepages-2Mi": "4Mi"}
-    assert dry_run(control_plane, "default", request, **spec)["spec"] == spec  # F26
+    assert dry_run(control_plane, "default", request, **spec)["spec"] == spec
     with pytest.raises(ApiError, match=r"denied.*request: groups\[0\]\.cpu: unknown key"):
         dry_run(control_plane, "default", "cpu: 1")
     # The server has made these hugepages the pod's own limit before the webhook sees it.
@@ -98,7 +98,7 @@ def test_a_request_is_completed_once_or_denied(control_plane, server):
     assert pod["spec"]["resources"]["limits"]["hugepages-2Mi"] == "4Mi"
 
 
-def test_f25_with_no_replica_only_pods_with_a_request_are_refused(control_plane, server):
+def test_with_no_replica_only_pods_with_a_request_are_refused(control_plane, server):
     server.kill()
     for namespace in ("isolcpuset", "kube-system", "default"):
         control_plane.create_service_account("default", namespace)

@@ -35,7 +35,7 @@ def respond(pod, namespace="default", groups=GROUPS, **fields):
 
 
 def mutated(pod, *args):
-    """The patched spec, which a second call must leave alone (F26)."""
+    """The patched spec, which a second call must leave alone."""
     response = respond(pod, *args)
     assert response["allowed"]
     patched = jsonpatch.apply_patch(pod, b64decode(response.get("patch", "W10=")).decode())
@@ -60,7 +60,7 @@ def test_only_the_first_group_applies_and_it_wins_a_clash():
     }
 
 
-def test_f26_a_toleration_is_not_doubled():
+def test_a_toleration_is_not_doubled():
     own = [TOLERATION | {"value": ""}]
     assert mutated(pod(tolerations=own), "mng-ns-1")["tolerations"] == own
 

@@ -114,7 +114,7 @@ def test_a_pod_that_another_scheduler_won_frees_what_was_assumed(world, first):
     assert ("first", "Scheduled") not in world.told
 
 
-def test_f22_a_late_delete_of_the_old_uid_changes_nothing(world, first):
+def test_a_late_delete_of_the_old_uid_changes_nothing(world, first):
     world.pods(Changed(bound(first)))
     world.pods(Listed([pod("second"), pod("third")], []))
     assert world.decided() == ["second"]

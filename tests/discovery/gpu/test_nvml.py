@@ -172,7 +172,7 @@ def test_a_garbled_model_name_does_not_cost_the_gpu(three, driver):
     assert [(g.model, g.uuid) for g in discover(three.root).gpus] == [("H100", f"GPU-{A}")]
 
 
-def test_f19_a_gpu_keeps_its_own_place_whatever_its_index_and_minor(tree, driver):
+def test_a_gpu_keeps_its_own_place_whatever_its_index_and_minor(tree, driver):
     addresses = [f"0000:{n + 1}3:00.0" for n in range(8)]
     for n, address in enumerate(addresses):
         above = f"0000:00:0{n // 2}.0/0000:0{n // 2 + 1}:00.0/0000:a{n // 2}:0{n}.0"

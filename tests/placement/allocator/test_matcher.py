@@ -97,7 +97,7 @@ def test_the_nearest_switch_wins(align):
     assert group["gpus"][0]["index"] == 2
 
 
-def test_f14_a_model_matches_as_its_label_spells_it():
+def test_a_model_matches_as_its_label_spells_it():
     fleet = cache_of(n=machine(gpus=[gpu(), gpu(model="TITAN X (Pascal)")]))
     [group] = groups(fleet, "{groups: [{gpus: 1}], gpuModel: titan-x-pascal}")
     assert group["gpus"][0]["index"] == 1

@@ -38,7 +38,7 @@ def rule(operator, *values, key="rack", on="matchExpressions"):
     return {on: [{"key": key, "operator": operator, "values": values}]}
 
 
-def test_f20_three_pods_arrive_before_any_event():
+def test_three_pods_arrive_before_any_event():
     fleet = cache_of(n=machine([4, 4], gpus=[gpu(0)] * 4 + [gpu(1)] * 4))
     first, second, third = (place(fleet, "groups: [{name: g, gpus: 3}]") for _ in range(3))
     assert [p.allocation.groups[0].numa for p in (first, second)] == [(0,), (1,)]
@@ -70,7 +70,7 @@ def test_a_pod_may_precede_its_node_and_outlive_it():
     assert str(place(fleet, ALL_CORES).allocation.groups[0].cpus) == "1-4"
 
 
-def test_f23_a_terminating_pod_holds_and_a_finished_one_does_not():
+def test_a_terminating_pod_holds_and_a_finished_one_does_not():
     fleet = cache_of(node())
     fleet.confirm(holder(meta={"deletionTimestamp": "2025-01-01T00:00:00Z"}))
     assert not is_empty(fleet)
@@ -167,7 +167,7 @@ def test_a_pod_without_gpus_keeps_off_gpu_nodes_while_it_can():
         ({}, {"containers": [{"resources": {"limits": {"a.io/x": 1}}}]}, "Insufficient a.io/x"),
     ],
 )
-def test_f24_ordinary_constraints(on_node, on_pod, cause):
+def test_ordinary_constraints(on_node, on_pod, cause):
     outcome = cache_of(node(extra_labels={"rack": "7"}, **on_node)).choose(pod(**on_pod))
     expected = cause and f"0/1 nodes are available: 1 {cause}."
     assert getattr(outcome, "message", None) == expected

@@ -90,7 +90,7 @@ def test_hardware_that_is_gone_is_reported_and_the_rest_stays_held():
     assert fleet.strays("n") == {}
 
 
-def test_f16_odd_leftovers_are_distributed():
+def test_odd_leftovers_are_distributed():
     fleet = cache_of(n=machine([4] * 4, isolated="0-13,17-19,21-23,25-29"))
     hold(fleet, "n", cpus="8")  # NUMA nodes have 7, 7, 6 and 4 free threads
     request = "groups: [{cpus: 22, smt: true, align: none, cpuPolicy: distributed}]"
@@ -98,7 +98,7 @@ def test_f16_odd_leftovers_are_distributed():
     assert [sum(cpu % 16 // 4 == numa for cpu in grant.cpus) for numa in range(4)] == [6, 6, 6, 4]
 
 
-def test_f17_numa_nodes_without_cpus_take_no_group_and_no_search():
+def test_numa_nodes_without_cpus_take_no_group_and_no_search():
     fleet = cache_of(n=machine([5, 5] + [0] * 32, pages=[4, 4] + [8] * 32))
     assert (
         "not for all together" in place(fleet, "groups: [{cpus: 3}, {cpus: 3}, {cpus: 3}]").message
@@ -109,13 +109,13 @@ def test_f17_numa_nodes_without_cpus_take_no_group_and_no_search():
     assert {grant.numa for grant in grants} == {(0,), (1,)}
 
 
-def test_f18_hugepages_on_the_other_numa_node_do_not_count():
+def test_hugepages_on_the_other_numa_node_do_not_count():
     fleet = cache_of(n=machine([4, 4], nics=[nic(0)], pages=[2, 30]))
     message = place(fleet, "groups: [{hugepages: {1Gi: 4Gi}, nics: [{}]}]").message
     assert "NUMA 0 lacks 1Gi hugepages" in message
 
 
-def test_f19_gpus_are_named_by_uuid_whatever_their_minors():
+def test_gpus_are_named_by_uuid_whatever_their_minors():
     minors = [2, 3, 1, 4, 5, 6, 0, 7]
     gpus = [gpu(i // 4, i // 2 % 2, minor=minor) for i, minor in enumerate(minors)]
     fleet = cache_of(n=machine([4, 4], gpus=gpus, nics=[nic(1, 1)]))
