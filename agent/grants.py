@@ -99,7 +99,7 @@ class Grants:
 
     def _set(self, pod: NodePod) -> None:
         meta = pod.metadata
-        # As in the binder's books, removing or garbling the annotation frees nothing.
+        # As in the binder's cache, removing or garbling the annotation frees nothing.
         if ALLOCATION_ANNOTATION not in meta.annotations:
             return
         identity = self._pods[meta.uid] = Identity(meta.uid, meta.name, meta.namespace)

@@ -16,7 +16,8 @@ IDLE_SECONDS = 25
 
 HELPERS = """
 import subprocess
-from isolcpuset.daemon import layout, sweep
+from isolcpuset.daemon.enforce import sweep
+from isolcpuset.daemon.state import pools
 
 def timed(job):
     start = time.perf_counter()
@@ -30,7 +31,7 @@ def join_and_set_property(turn):
     return join, timed(lambda: subprocess.run(command, check=True))
 
 def time_a_sweep():
-    division, tally = layout.in_force(None), sweep.Tally()
+    division, tally = pools.in_force(None), sweep.Tally()
     for tid in threads:
         os.sched_setaffinity(tid, division.online)
     return timed(lambda: sweep.sweep(division, tally, first=True)), tally.moved

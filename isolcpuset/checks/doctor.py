@@ -10,7 +10,7 @@ import psutil
 
 from isolcpuset.daemon.enforce import dropins
 from isolcpuset.daemon.enforce.cpusets import detect
-from isolcpuset.daemon.state.pools import ROOT, Layout
+from isolcpuset.daemon.state.pools import ROOT, CpuPools
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, kubelet, sysfs, units
 from isolcpuset.host import cpus as host_cpus
@@ -27,29 +27,29 @@ class Check:
     remedy: str = ""
 
 
-def examine(layout: Layout) -> Iterator[Check]:
-    yield from _kernel(layout)
-    yield from check_command_line(layout)
-    yield _siblings(layout)
-    yield _irqbalance(layout)
+def examine(pools: CpuPools) -> Iterator[Check]:
+    yield from _kernel(pools)
+    yield from check_command_line(pools)
+    yield _siblings(pools)
+    yield _irqbalance(pools)
     try:
-        yield from check_kubelet(kubelet.find(), layout)
+        yield from check_kubelet(kubelet.find(), pools)
     except Error as error:
         yield Check("kubelet", "warning", f"cannot read its settings: {error.message}", error.hint)
 
 
-def kernel_arguments(layout: Layout) -> str:
+def kernel_arguments(pools: CpuPools) -> str:
     """For whole cores, so that following the advice also mends split siblings."""
-    cpus = layout.isolated | CpuSet.union(layout.split_cores())
-    if not layout.online - cpus:
-        cpus = layout.isolated
+    cpus = pools.isolated | CpuSet.union(pools.split_cores())
+    if not pools.online - cpus:
+        cpus = pools.isolated
     return (
         f"isolcpus=managed_irq,domain,{cpus} nohz_full={cpus} rcu_nocbs={cpus}"
-        f" irqaffinity={layout.jailed - cpus}"
+        f" irqaffinity={pools.jailed - cpus}"
     )
 
 
-def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
+def check_kubelet(found: Kubelet | None, pools: CpuPools) -> Iterator[Check]:
     if found is None:
         if any(cgroups.MOUNT.glob("kubepods*")) or any(cgroups.V1_CPUSET.glob("kubepods*")):
             remedy = "see that its CPU policy is none, and that it reserves the isolated CPUs"
@@ -66,7 +66,7 @@ def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
             f"{found.policy}: the kubelet would hand out the isolated CPUs too",
             "drain the node, set cpuManagerPolicy: none and delete its cpu_manager_state file",
         )
-    isolated = len(layout.isolated & layout.online)
+    isolated = len(pools.isolated & pools.online)
     detail = f"{found.reserved_cpus.normalize():f} CPUs are reserved, and {isolated} isolated"
     if found.reserved_cpus >= isolated:
         yield Check("kubelet reservation", "ok", detail)
@@ -79,10 +79,10 @@ def check_kubelet(found: Kubelet | None, layout: Layout) -> Iterator[Check]:
         )
 
 
-def _kernel(layout: Layout) -> Iterator[Check]:
+def _kernel(pools: CpuPools) -> Iterator[Check]:
     try:
         expected = detect.expect()
-        expected.check(layout)
+        expected.check(pools)
     except Error as error:
         yield Check("cgroups", "failed", error.message, error.hint)
         return
@@ -101,20 +101,20 @@ def _kernel(layout: Layout) -> Iterator[Check]:
         yield Check("systemd", "failed", "there is no system bus", "install and start dbus")
 
 
-def check_command_line(layout: Layout, root: Path = ROOT) -> Iterator[Check]:
+def check_command_line(pools: CpuPools, root: Path = ROOT) -> Iterator[Check]:
     words = host_cpus.kernel_arguments(sysfs.read(root / "proc/cmdline") or "")
     managed = any(word.startswith("isolcpus=") and "managed_irq" in word for word in words)
     unbalanced, tickless = _unbalanced(root), host_cpus.tickless(root)
     faults = []
-    if cpus := layout.isolated - unbalanced:
+    if cpus := pools.isolated - unbalanced:
         faults.append(
             f"CPUs {cpus} are not in isolcpus=domain, so are shared until the daemon starts"
         )
-    if cpus := unbalanced & layout.jailed:
+    if cpus := unbalanced & pools.jailed:
         faults.append(f"jailed CPUs {cpus} are in isolcpus=domain, so get no share of the load")
     if not managed:
         faults.append("without isolcpus=managed_irq, disk interrupts may stay on isolated CPUs")
-    if tickless is not None and (cpus := layout.isolated - tickless):
+    if tickless is not None and (cpus := pools.isolated - tickless):
         faults.append(f"CPUs {cpus} are not in nohz_full, so the timer tick interrupts them")
     for fault in faults:
         yield Check("command line", "warning", fault, "boot with the arguments below")
@@ -137,29 +137,29 @@ def _unbalanced(root: Path) -> CpuSet:
     return sysfs.read_cpu_list(root / host_cpus.CPUS / "isolated") or CpuSet()
 
 
-def _siblings(layout: Layout) -> Check:
-    if split := CpuSet.union(layout.split_cores()):
+def _siblings(pools: CpuPools) -> Check:
+    if split := CpuSet.union(pools.split_cores()):
         return Check(
             "SMT siblings",
             "failed",
-            f"CPUs {split & layout.isolated} share cores with the jail, and are never granted",
-            f"isolate CPUs {split - layout.isolated} too, or neither",
+            f"CPUs {split & pools.isolated} share cores with the jail, and are never granted",
+            f"isolate CPUs {split - pools.isolated} too, or neither",
         )
     return Check("SMT siblings", "ok", "every isolated core is isolated whole")
 
 
-def _irqbalance(layout: Layout) -> Check:
+def _irqbalance(pools: CpuPools) -> Check:
     for process in psutil.process_iter(["name", "environ"]):
         if process.info["name"] != "irqbalance":
             continue
         if process.info["environ"] is None:
             return Check("irqbalance", "warning", "running, with unknown settings", "run as root")
-        if cpus := layout.isolated - irqbalance_avoids(process.info["environ"]):
+        if cpus := pools.isolated - irqbalance_avoids(process.info["environ"]):
             return Check(
                 "irqbalance",
                 "warning",
                 f"it may put interrupts on CPUs {cpus}",
-                f"start the daemon, or set IRQBALANCE_BANNED_CPULIST={layout.isolated}",
+                f"start the daemon, or set IRQBALANCE_BANNED_CPULIST={pools.isolated}",
             )
         return Check("irqbalance", "ok", "it avoids the isolated CPUs")
     return Check("irqbalance", "ok", "not running")

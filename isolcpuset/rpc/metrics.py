@@ -43,7 +43,7 @@ def daemon_metrics(status: pb.StatusReply | None, *, up: bool) -> Iterator[Metri
     grants, health = status.grants, status.health
     pods = sum(bool(grant.pod_uid) for grant in grants)
     holders = {"pod": pods, "host": len(grants) - pods}
-    yield gauges(f"{_PREFIX}grants", "Grants in the books.", "holder", holders)
+    yield gauges(f"{_PREFIX}grants", "Grants in the ledger.", "holder", holders)
     joined = _count(grant.joined for grant in grants)
     cpus = {
         "jailed": _count([status.jailed]),

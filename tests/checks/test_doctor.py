@@ -3,7 +3,7 @@ import pytest
 from isolcpuset.checks import doctor, jitter
 from isolcpuset.daemon.enforce import dropins
 from isolcpuset.host import kubelet
-from tests.daemon.state.test_ledger import LAYOUT
+from tests.daemon.state.test_ledger import POOLS
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from tests.daemon.state.test_ledger import LAYOUT
 def test_the_kubelets_policy_and_reservation(tmp_path, config, flags, results):
     (tmp_path / "config").write_text(config)
     found = kubelet.settings(["kubelet", f"--config={tmp_path}/config", *flags])
-    assert [check.result for check in doctor.check_kubelet(found, LAYOUT)] == results
+    assert [check.result for check in doctor.check_kubelet(found, POOLS)] == results
 
 
 def test_kubelet_drop_ins_are_merged_in_order(tmp_path):

@@ -14,8 +14,7 @@ import traceback
 from pathlib import Path
 
 from isolcpuset.daemon.server import server
-from isolcpuset.daemon.state import config
-from isolcpuset.daemon.state import pools as layout
+from isolcpuset.daemon.state import config, pools
 from isolcpuset.host import cgroups
 from isolcpuset.rpc.client import Client, DaemonError
 
@@ -75,7 +74,7 @@ def keep_working(seed):
 
 
 def serve():
-    server.run(SETTINGS, layout.resolve(SETTINGS))
+    server.run(SETTINGS, pools.resolve(SETTINGS))
 
 
 FOLDER.mkdir()

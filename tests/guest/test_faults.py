@@ -17,8 +17,8 @@ PRIVATE = "/run/isolcpuset-private"
 def test_drift_is_repaired_and_counted(host, kind):
     service = host.service()
     service("daemon.join(cpus=2, smt=True, numa=0)")
-    seat = host.cpuset_of(service("os.getpid()"))
-    drifts = {f"{seat}/cpuset.cpus": "2"}
+    leaf = host.cpuset_of(service("os.getpid()"))
+    drifts = {f"{leaf}/cpuset.cpus": "2"}
     if kind == "v1":
         drifts["/sys/fs/cgroup/cpuset/jailed/cpuset.cpus"] = "0-7"
     else:
@@ -72,14 +72,15 @@ def test_a_runtimes_wide_cpuset_is_narrowed_and_nothing_is_mounted(node, kind):
 
 SWEEP = """
 import subprocess
-from isolcpuset.daemon import layout, sweep
+from isolcpuset.daemon.enforce import sweep
+from isolcpuset.daemon.state import pools
 from isolcpuset.host import tasks
 staying, leaving = (subprocess.Popen(["sleep", "100"]) for _ in range(2))
 per_cpu = int(subprocess.check_output(["pgrep", "-x", "ksoftirqd/2"]))
 listed = [tasks.read(tid) for tid in (per_cpu, leaving.pid, staying.pid)]
 leaving.kill(), leaving.wait()
 tally = sweep.Tally()
-sweep.jail(listed, layout.in_force(None), tally)
+sweep.jail(listed, pools.in_force(None), tally)
 staying.kill()
 """
 

@@ -34,12 +34,12 @@ def command(isolated: str | None, allow: tuple[str, ...], as_json: bool) -> None
     Example:
       isolcpuset audit --isolated 4-15 --allow '/system.slice/vpp.service'
     """
-    layout = in_force(isolated)
-    findings = audit(layout.isolated & layout.online, layout.jailed & layout.online, allow)
+    pools = in_force(isolated)
+    findings = audit(pools.isolated & pools.online, pools.jailed & pools.online, allow)
     counts = Counter(finding.verdict for finding in findings)
     if as_json:
         report = {
-            "isolated": layout.isolated,
+            "isolated": pools.isolated,
             "clean": not counts["movable"],
             "findings": [
                 {key: value for key, value in vars(finding).items() if value is not None}
@@ -50,7 +50,7 @@ def command(isolated: str | None, allow: tuple[str, ...], as_json: bool) -> None
     else:
         _draw(findings)
         click.echo(
-            f"CPUs {layout.isolated}: {counts['movable']} movable intruders,"
+            f"CPUs {pools.isolated}: {counts['movable']} movable intruders,"
             f" {counts['pending']} moves pending, {counts['unmovable']} unmovable."
         )
     raise SystemExit(1 if counts["movable"] else 0)

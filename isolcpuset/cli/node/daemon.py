@@ -49,11 +49,11 @@ def command(
     if isolated is not None:
         config = replace(config, isolated=parse_isolated(isolated))
     config.host_gid()
-    layout = resolve(config)
+    pools = resolve(config)
     if not dry_run:
-        server.run(config, layout)
+        server.run(config, pools)
         return
-    steps = list(lifecycle.preview(layout))
-    click.echo(f"isolated {layout.isolated}, jailed {layout.jailed}: {len(steps)} steps", err=True)
+    steps = list(lifecycle.preview(pools))
+    click.echo(f"isolated {pools.isolated}, jailed {pools.jailed}: {len(steps)} steps", err=True)
     for step in steps:
         click.echo(step)

@@ -37,8 +37,8 @@ def command(isolated: str | None, config_file: Path | None, as_json: bool) -> No
     if isolated is None and configured is not None:
         isolated = str(configured)
     try:
-        layout = in_force(isolated)
-        checks, arguments = list(doctor.examine(layout)), doctor.kernel_arguments(layout)
+        pools = in_force(isolated)
+        checks, arguments = list(doctor.examine(pools)), doctor.kernel_arguments(pools)
     except InputError as error:
         if isolated is not None:
             raise

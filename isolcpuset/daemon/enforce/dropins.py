@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.steps import DropIns, Step
-from isolcpuset.daemon.state.pools import ROOT, Layout
+from isolcpuset.daemon.state.pools import ROOT, CpuPools
 from isolcpuset.errors import InputError
 from isolcpuset.host import cpus as host_cpus
 from isolcpuset.host import sysfs, units
@@ -24,18 +24,18 @@ _IRQBALANCE_SETTINGS = ("etc/default/irqbalance", "etc/sysconfig/irqbalance")
 _BAN_SETTING = re.compile(r"""^\s*IRQBALANCE_BANNED_(CPUS|CPULIST)=["']?([^"'\s]+)""", re.MULTILINE)
 
 
-def plan(layout: Layout, jailed: Mapping[str, str]) -> Iterator[Step]:
+def plan(pools: CpuPools, jailed: Mapping[str, str]) -> Iterator[Step]:
     """`jailed` maps a unit name, or a prefix or type that systemd accepts, to its section."""
     # AllowedCPUs= adds to earlier assignments unless an empty one comes first.
     files: dict[Path, str | None] = {
         units.RUNTIME_UNITS / f"{name}.d" / NAME: (
-            f"{_HEADER}[{section}]\nAllowedCPUs=\nAllowedCPUs={layout.jailed}\n"
+            f"{_HEADER}[{section}]\nAllowedCPUs=\nAllowedCPUs={pools.jailed}\n"
         )
         for name, section in jailed.items()
     }
     files[_IRQBALANCE_DROP_IN.with_name(NAME)] = None  # an earlier version's
     # A file, because the unit's own EnvironmentFile= outranks any Environment=.
-    banned = layout.isolated | irqbalance_own_ban(layout)
+    banned = pools.isolated | irqbalance_own_ban(pools)
     files[_IRQBALANCE_DROP_IN] = f"{_HEADER}[Service]\nEnvironmentFile=-{_IRQBALANCE_BAN}\n"
     files[_IRQBALANCE_BAN] = (
         f"{_HEADER}IRQBALANCE_BANNED_CPULIST={banned}\nIRQBALANCE_BANNED_CPUS={banned.mask()}\n"
@@ -48,7 +48,7 @@ def plan_removal(*others: Path) -> Iterator[Step]:
     return _change(dict.fromkeys((*ours, *others)))
 
 
-def irqbalance_own_ban(layout: Layout, root: Path = ROOT) -> CpuSet:
+def irqbalance_own_ban(pools: CpuPools, root: Path = ROOT) -> CpuSet:
     """The CPUs that it avoids without us, which our setting replaces and so must include."""
     # Through init's root, which is the node's in a container too, and which only root can read.
     settings = "\n".join(
@@ -58,7 +58,7 @@ def irqbalance_own_ban(layout: Layout, root: Path = ROOT) -> CpuSet:
     if _BAN_SETTING.search(settings):
         return irqbalance_ban(settings)
     by_default = irqbalance_default_ban(root)
-    return by_default if layout.jailed & layout.online - by_default else CpuSet()
+    return by_default if pools.jailed & pools.online - by_default else CpuSet()
 
 
 def irqbalance_default_ban(root: Path) -> CpuSet:

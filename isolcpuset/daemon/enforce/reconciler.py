@@ -12,8 +12,8 @@ from isolcpuset.daemon.enforce import dropins, tuning
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.steps import Step, Write
 from isolcpuset.daemon.state.checkpoint import Store, Undo
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
 from isolcpuset.host import units
 from isolcpuset.host.units import Systemd
@@ -28,42 +28,44 @@ _MANAGED = (errno.EIO, errno.EPERM)
 
 
 class Reconciler:
-    def __init__(self, cpusets: Cpusets, store: Store, undo: Undo, anchors: set[str]) -> None:
+    def __init__(self, cpusets: Cpusets, store: Store, undo: Undo, parents: set[str]) -> None:
         self.cpusets = cpusets
         self.undo = undo
         self.systemd = Systemd()
         self.changes = 0  # steps that the kernel has taken
         self._store = store
-        self._anchors = anchors  # wherever something of ours may stand
+        self._parents = parents  # wherever something of ours may stand
         self._unmovable: set[Step] = set()
 
-    def seat(self, layout: Layout, seats: Collection[Seat], *, lift_quota: bool) -> list[str]:
-        """Build the jail and exactly these seats. Returns what could not be done."""
+    def build(
+        self, pools: CpuPools, attachments: Collection[Attachment], *, lift_quota: bool
+    ) -> list[str]:
+        """Build the jail and exactly these attachments. Returns what could not be done."""
 
         def plan() -> Iterator[Step]:
             # A holder may exit, and its cgroup go, between two rounds.
-            standing = [s for s in seats if self.cpusets.can_stand(s)]
-            yield from self.cpusets.plan(layout, standing, self._anchors)
-            yield from tuning.plan_loans(seats, self.undo.files, lift_quota=lift_quota)
+            standing = [a for a in attachments if self.cpusets.can_stand(a)]
+            yield from self.cpusets.plan(pools, standing, self._parents)
+            yield from tuning.plan_overrides(attachments, self.undo.files, lift_quota=lift_quota)
 
-        wanted = {seat.anchor for seat in seats}
-        self._anchors |= wanted
+        wanted = {attachment.parent for attachment in attachments}
+        self._parents |= wanted
         problems = self.converge(plan)
-        if problems and (steps := list(self.cpusets.plan_unblocking(layout, seats))):
+        if problems and (steps := list(self.cpusets.plan_unblocking(pools, attachments))):
             self._apply(steps)
             problems = self.converge(plan)
         if not problems:
-            returned = tuning.returnable(seats, self.undo.files, lift_quota=lift_quota)
-            if returned or self._anchors != wanted:
-                self._tell_stopped_services(layout)
+            returned = tuning.returnable(attachments, self.undo.files, lift_quota=lift_quota)
+            if returned or self._parents != wanted:
+                self._tell_stopped_services(pools)
             self._forget(returned)
-            self._anchors = wanted
+            self._parents = wanted
         return problems
 
-    def surround(self, layout: Layout) -> list[str]:
+    def housekeep(self, pools: CpuPools) -> list[str]:
         """Keep the drop-ins in place, and interrupts and kernel work away."""
-        problems = self.converge(lambda: dropins.plan(layout, dict(self.cpusets.jailed_units)))
-        steps = [step for step in tuning.plan_masks(layout) if step not in self._unmovable]
+        problems = self.converge(lambda: dropins.plan(pools, dict(self.cpusets.jailed_units)))
+        steps = [step for step in tuning.plan_masks(pools) if step not in self._unmovable]
         for step, error in self._apply(steps).items():
             code = getattr(error, "errno", None)
             if code in _MANAGED:
@@ -111,12 +113,12 @@ class Reconciler:
     def _vanished(self) -> list[Path]:
         return [Path(name) for name in self.undo.files if not os.path.exists(name)]
 
-    def _tell_stopped_services(self, layout: Layout) -> None:
+    def _tell_stopped_services(self, pools: CpuPools) -> None:
         """Or they would start again with the CPUs and the quota of their last grant."""
         for path in self._vanished():
             value = self.undo.files[str(path)]
             if path.name == "cpuset.cpus":
-                value = str(layout.confine(CpuSet.parse(value)))
+                value = str(pools.confine(CpuSet.parse(value)))
             with suppress(FileNotFoundError, Error):
                 Write(path, value).apply(self.systemd)
 

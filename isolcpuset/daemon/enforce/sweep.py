@@ -5,10 +5,10 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from isolcpuset.daemon.enforce.cpusets.base import is_seated
+from isolcpuset.daemon.enforce.cpusets.base import is_attached
 from isolcpuset.daemon.enforce.cpusets.v1 import JAILED
 from isolcpuset.daemon.enforce.steps import write
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, tasks
 from isolcpuset.host.tasks import Task
 from isolcpuset.topology.cpuset import CpuSet
@@ -22,10 +22,10 @@ class Tally:
 
 
 def intruders(isolated: CpuSet) -> Iterator[tuple[Task, CpuSet]]:
-    """Each task without a seat whose affinity has isolated CPUs, with that affinity."""
+    """Each task without an attachment whose affinity has isolated CPUs, with that affinity."""
     for tid in tasks.everyone():
         mask = tasks.affinity(tid)
-        if mask & isolated and not is_seated(tid) and (task := tasks.read(tid)):
+        if mask & isolated and not is_attached(tid) and (task := tasks.read(tid)):
             yield task, mask
 
 
@@ -35,7 +35,7 @@ def loose() -> list[Task]:
     return [task for tid in cgroups.threads(root) if (task := tasks.read(tid))]
 
 
-def sweep(layout: Layout, tally: Tally, *, first: bool) -> dict[Task, CpuSet]:
+def sweep(pools: CpuPools, tally: Tally, *, first: bool) -> dict[Task, CpuSet]:
     """Returns the movable intruders, each with the isolated CPUs that it had.
 
     The first sweep also pins loose tasks that are in the jail by luck: without a mask of
@@ -43,20 +43,20 @@ def sweep(layout: Layout, tally: Tally, *, first: bool) -> dict[Task, CpuSet]:
     found = {}
     if first or cgroups.version() == 1:
         found = {task.tid: task for task in loose() if task.movable and (first or not task.kernel)}
-    masks = dict(intruders(layout.isolated))
+    masks = dict(intruders(pools.isolated))
     found |= {task.tid: task for task in masks}
-    jail(found.values(), layout, tally)
-    return {task: mask & layout.isolated for task, mask in masks.items() if task.movable}
+    jail(found.values(), pools, tally)
+    return {task: mask & pools.isolated for task, mask in masks.items() if task.movable}
 
 
-def jail(found: Iterable[Task], layout: Layout, tally: Tally) -> None:
+def jail(found: Iterable[Task], pools: CpuPools, tally: Tally) -> None:
     tally.unmovable = 0
     for task in found:
         if not task.movable:
             tally.unmovable += 1
             continue
         try:
-            mask = layout.confine(tasks.affinity(task.tid))
+            mask = pools.confine(tasks.affinity(task.tid))
             if (
                 not task.kernel
                 and cgroups.version() == 1

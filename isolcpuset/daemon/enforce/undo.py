@@ -9,13 +9,13 @@ from isolcpuset.daemon.enforce import dropins
 from isolcpuset.daemon.enforce.reconciler import Reconciler
 from isolcpuset.daemon.enforce.steps import Step, Write, set_affinity, write
 from isolcpuset.daemon.state.checkpoint import Store, Undo
-from isolcpuset.daemon.state.pools import ROOT, Layout
+from isolcpuset.daemon.state.pools import ROOT, CpuPools
 from isolcpuset.host import cgroups, irqs, node_file, sysfs, tasks, units
 from isolcpuset.host import cpus as host_cpus
 from isolcpuset.topology.cpuset import CpuSet
 
 
-def snapshot(layout: Layout) -> Undo:
+def snapshot(pools: CpuPools) -> Undo:
     """Affinities are noted up front, since a change of cpusets rewrites them wholesale."""
     usual = tasks.affinity(1)
     others = {
@@ -23,7 +23,7 @@ def snapshot(layout: Layout) -> Undo:
         for tid in tasks.everyone()
         if (mask := tasks.affinity(tid)) != usual and (task := tasks.read(tid)) and task.movable
     }
-    return Undo(isolated=layout.isolated, usual_affinity=usual, affinities=others)
+    return Undo(isolated=pools.isolated, usual_affinity=usual, affinities=others)
 
 
 def recall(store: Store) -> Undo | None:
@@ -43,26 +43,26 @@ def recall(store: Store) -> Undo | None:
     return Undo(isolated=published.isolated, files=originals, usual_affinity=usual)
 
 
-def give_back(reconciler: Reconciler, layout: Layout, anchors: set[str]) -> list[str]:
+def give_back(reconciler: Reconciler, pools: CpuPools, parents: set[str]) -> list[str]:
     """Returns what could not be put back."""
     undo = reconciler.undo
-    problems = reconciler.converge(lambda: reconciler.cpusets.plan_removal(layout, anchors))
+    problems = reconciler.converge(lambda: reconciler.cpusets.plan_removal(pools, parents))
     v2_lists = {
         Path(name): was
         for name, was in undo.files.items()
         if cgroups.version() == 2 and name.endswith("/cpuset.cpus")
     }
     problems += reconciler.converge(lambda: _plan_files(undo, v2_lists))
-    problems += _restore_lists(reconciler, layout, v2_lists)
-    restore_affinities(undo, layout)
+    problems += _restore_lists(reconciler, pools, v2_lists)
+    restore_affinities(undo, pools)
     return problems
 
 
-def restore_affinities(undo: Undo, layout: Layout) -> None:
+def restore_affinities(undo: Undo, pools: CpuPools) -> None:
     for tid in tasks.everyone():
         if (task := tasks.read(tid)) and task.movable:
             mask = tasks.affinity(tid)
-            ours = mask in (layout.jailed & layout.online, layout.online)
+            ours = mask in (pools.jailed & pools.online, pools.online)
             wanted = undo.affinities.get(task.identity, undo.usual_affinity if ours else mask)
             if wanted and (ours or wanted != mask):
                 try:
@@ -86,13 +86,13 @@ def _plan_files(undo: Undo, others: dict[Path, str]) -> Iterator[Step]:
             yield Write(path, was)
 
 
-def _restore_lists(reconciler: Reconciler, layout: Layout, lists: dict[Path, str]) -> list[str]:
+def _restore_lists(reconciler: Reconciler, pools: CpuPools, lists: dict[Path, str]) -> list[str]:
     """On cgroup v2, put back each `cpuset.cpus`, in systemd's mind and in the kernel."""
     unset = []
     for path, was in lists.items():
         # A list that was the jail already had it from our drop-in.
-        from_drop_in = was == str(layout.jailed) and path.parent.suffix != ".slice"
-        _restore_list(reconciler, layout, path, "" if from_drop_in else was)
+        from_drop_in = was == str(pools.jailed) and path.parent.suffix != ".slice"
+        _restore_list(reconciler, pools, path, "" if from_drop_in else was)
         if (from_drop_in or not was) and (unit := units.unit_of(path.parent)):
             # Left there, it would go on outranking the unit's own file.
             unset.append(units.RUNTIME_PROPERTIES / f"{unit}.d" / "50-AllowedCPUs.conf")
@@ -100,23 +100,23 @@ def _restore_lists(reconciler: Reconciler, layout: Layout, lists: dict[Path, str
     if cgroups.version() == 2 and units.running():
         for group in cgroups.walk(cgroups.MOUNT):
             unit = units.unit_of(group)
-            jailed = cgroups.cpus(group) == layout.jailed
+            jailed = cgroups.cpus(group) == pools.jailed
             if unit and jailed and not reconciler.systemd.allowed_cpus(unit):
-                _clear(group / "cpuset.cpus", layout)
+                _clear(group / "cpuset.cpus", pools)
     return problems
 
 
-def _restore_list(reconciler: Reconciler, layout: Layout, path: Path, was: str) -> None:
+def _restore_list(reconciler: Reconciler, pools: CpuPools, path: Path, was: str) -> None:
     try:
         Write(path, was).apply(reconciler.systemd)
     except OSError as error:
         if error.errno == errno.ENOSPC:
-            _clear(path, layout)
+            _clear(path, pools)
         elif error.errno not in (errno.ENOENT, errno.ENODEV):
             raise
 
 
-def _clear(path: Path, layout: Layout) -> None:
+def _clear(path: Path, pools: CpuPools) -> None:
     """A cgroup with tasks cannot be given an empty list again; every CPU means the same."""
     with suppress(FileNotFoundError):
         try:
@@ -124,4 +124,4 @@ def _clear(path: Path, layout: Layout) -> None:
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise
-            write(path, layout.present)
+            write(path, pools.present)

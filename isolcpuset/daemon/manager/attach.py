@@ -1,12 +1,12 @@
-"""Building a seat for some groups of a grant, and moving threads in and out."""
+"""Building an attachment for some groups of a grant, and moving threads in and out."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from isolcpuset.daemon.enforce.steps import move_threads, set_affinity, write
-from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.errors import Invalid, Refusal
-from isolcpuset.daemon.state.ledger import Grant, Group, Seat
+from isolcpuset.daemon.state.ledger import Attachment, Grant, Group
 from isolcpuset.host import cgroups, tasks
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -24,78 +24,82 @@ def select(grant: Grant, names: Sequence[str]) -> list[Group]:
 
 
 def find_or_build(
-    node: Node, grant: Grant, groups: list[Group], pid: int, anchor: str, latency: int | None
-) -> Seat:
-    """Find or build the seat for these groups in this cgroup."""
+    manager: Manager, grant: Grant, groups: list[Group], pid: int, parent: str, latency: int | None
+) -> Attachment:
+    """Find or build the attachment for these groups in this cgroup."""
     cpus = CpuSet.union(group.cpus for group in groups)
-    if anchor == "/" and cgroups.version() == 2:
+    if parent == "/" and cgroups.version() == 2:
         raise Refusal(
             "a process in the root cgroup cannot join",
             hint="start it in a unit, as with `systemd-run --scope`",
         )
-    if not anchor.isprintable():
-        raise Refusal(f"the cgroup {anchor!a} has an unprintable name", hint="rename it")
-    if not cpus & node.layout.refreshed().online:
+    if not parent.isprintable():
+        raise Refusal(f"the cgroup {parent!a} has an unprintable name", hint="rename it")
+    if not cpus & manager.pools.refreshed().online:
         raise Refusal(f"CPUs {cpus} are offline", hint="bring them online")
     existing = None
-    for seat in node.state.seats:
-        if seat.anchor != anchor and seat.cpus & cpus:
+    for attachment in manager.checkpoint.attachments:
+        if attachment.parent != parent and attachment.cpus & cpus:
             raise Refusal(
-                f"CPUs {seat.cpus & cpus} are in use in {seat.anchor}",
+                f"CPUs {attachment.cpus & cpus} are in use in {attachment.parent}",
                 hint="a group serves one container at a time, so give each its own",
             )
-        if seat.cpus == cpus:
-            existing = seat
-    nodes = node.layout.nodes_of(cpus) | CpuSet.union(group.numa for group in groups)
+        if attachment.cpus == cpus:
+            existing = attachment
+    nodes = manager.pools.nodes_of(cpus) | CpuSet.union(group.numa for group in groups)
     limits = (latency, grant.wake_latency_us, existing.wake_latency_us if existing else None)
-    seat = Seat(
+    attachment = Attachment(
         grant=grant.key,
-        anchor=anchor,
+        parent=parent,
         cpus=cpus,
-        mems=node.layout.memory_for(nodes),
+        mems=manager.pools.memory_for(nodes),
         origin=existing.origin if existing else cgroups.of_task(pid, "cpuset") or "/",
         wake_latency_us=min((limit for limit in limits if limit is not None), default=None),
     )
-    node.add_seat(grant, seat)
-    return seat
+    manager.attach(grant, attachment)
+    return attachment
 
 
 @contextmanager
-def moving(node: Node, seat: Seat) -> Iterator[None]:
-    """Afterwards, give back any seat that was left empty, such as this one after a failure."""
-    before = set(node.threads(seat))
+def moving(manager: Manager, attachment: Attachment) -> Iterator[None]:
+    """Afterwards, give back any attachment that was left empty, as this one is after a failure."""
+    before = set(manager.threads(attachment))
     try:
         yield
     except OSError as error:
-        evict(node, seat, [tid for tid in node.threads(seat) if tid not in before])
+        evict(
+            manager, attachment, [tid for tid in manager.threads(attachment) if tid not in before]
+        )
         raise Refusal(
-            f"cannot move onto CPUs {seat.cpus}: {error.strerror}",
+            f"cannot move onto CPUs {attachment.cpus}: {error.strerror}",
             hint="a SCHED_DEADLINE thread must join before it sets its policy",
         ) from error
     finally:
-        for other in node.state.seats:
-            if other.anchor == seat.anchor:
-                node.remember(other)
-        node.release_unused()
+        for other in manager.checkpoint.attachments:
+            if other.parent == attachment.parent:
+                manager.remember(other)
+        manager.release_unused()
 
 
-def move(node: Node, seat: Seat, pid: int, tids: list[int]) -> None:
+def move(manager: Manager, attachment: Attachment, pid: int, tids: list[int]) -> None:
     """Threads that are there already keep their pins."""
-    leaf, present = node.cpusets.leaf(seat), set(node.threads(seat))
+    leaf, present = manager.cpusets.leaf(attachment), set(manager.threads(attachment))
     if tids:
-        move_threads((tid for tid in tids if tid not in present), leaf, seat.cpus)
+        move_threads((tid for tid in tids if tid not in present), leaf, attachment.cpus)
     else:
         if not present.issuperset(tasks.threads(pid)):
             write(leaf / "cgroup.procs", pid)  # all threads at once, even those being born
         tids = tasks.threads(pid)
         for tid in set(tids) - present:
             with suppress(ProcessLookupError):
-                set_affinity(tid, seat.cpus)
+                set_affinity(tid, attachment.cpus)
     for tid in tids:
-        if stray := tasks.affinity(tid) - seat.cpus:
+        if stray := tasks.affinity(tid) - attachment.cpus:
             raise OSError(0, f"thread {tid} can still run on CPUs {stray}")
 
 
-def evict(node: Node, seat: Seat, tids: list[int]) -> None:
-    seated = set(node.threads(seat))
-    move_threads(seated.intersection(tids), node.cpusets.refuge(seat), node.layout.jailed)
+def evict(manager: Manager, attachment: Attachment, tids: list[int]) -> None:
+    attached = set(manager.threads(attachment))
+    move_threads(
+        attached.intersection(tids), manager.cpusets.refuge(attachment), manager.pools.jailed
+    )

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from isolcpuset.daemon.enforce.cpusets.base import anchor_of
+from isolcpuset.daemon.enforce.cpusets.base import parent_cgroup
 from isolcpuset.daemon.state.errors import Denied, Refusal
 from isolcpuset.host import tasks
 from isolcpuset.host.owners import owner_of
@@ -55,7 +55,7 @@ class Caller:
 
     peer: Peer
     process: Task
-    anchor: str
+    parent: str
     pod_uid: str | None
     on_host: bool
 
@@ -97,17 +97,17 @@ def accept(connection: socket.socket) -> Peer:
 
 
 def identify(peer: Peer) -> Caller:
-    process, anchor = tasks.read(peer.pid), anchor_of(peer.pid)
-    owner = owner_of(anchor or "")
-    on_host = not (owner.pod_uid or owner.container) and _shares_the_host(peer.pid, anchor or "")
+    process, parent = tasks.read(peer.pid), parent_cgroup(peer.pid)
+    owner = owner_of(parent or "")
+    on_host = not (owner.pod_uid or owner.container) and _shares_the_host(peer.pid, parent or "")
     peer.check_alive()  # so all of the above was read from the same process
-    if process is None or anchor is None:
+    if process is None or parent is None:
         raise Refusal(f"the main thread of process {peer.pid} has exited", hint="keep it alive")
-    return Caller(peer, process, anchor, owner.pod_uid, on_host)
+    return Caller(peer, process, parent, owner.pod_uid, on_host)
 
 
 def sees_all(caller: Caller) -> bool:
-    """On the host, or root in the daemon's own container, where it could read the books anyway."""
+    """On the host, or root in the daemon's own container, where it could read the ledger anyway."""
     if caller.on_host or caller.peer.uid:
         return caller.on_host
     try:
@@ -115,25 +115,25 @@ def sees_all(caller: Caller) -> bool:
     except OSError:
         return False
     caller.peer.check_alive()
-    return beside and caller.anchor == anchor_of(os.getpid())
+    return beside and caller.parent == parent_cgroup(os.getpid())
 
 
 def tenant(peer: Peer) -> str:
     """Whom a connection is counted against. A user can make many cgroups, but has one uid."""
-    anchor = anchor_of(peer.pid) or ""
-    if anchor.startswith("/user.slice/") and peer.uid:
+    parent = parent_cgroup(peer.pid) or ""
+    if parent.startswith("/user.slice/") and peer.uid:
         return f"user {peer.uid}"
-    owner = owner_of(anchor)
-    return owner.pod_uid or owner.container or anchor
+    owner = owner_of(parent)
+    return owner.pod_uid or owner.container or parent
 
 
-def _shares_the_host(pid: int, anchor: str) -> bool:
+def _shares_the_host(pid: int, parent: str) -> bool:
     """Root in a container is uid 0 too, so go by namespaces, for runtimes that we do not know."""
     try:
         return all(
             tasks.namespace(pid, kind) == tasks.namespace(1, kind) for kind in ("pid", "user")
         ) and (
-            anchor.endswith(".service")  # may have a RootDirectory=
+            parent.endswith(".service")  # may have a RootDirectory=
             or os.path.samefile(f"/proc/{pid}/root", "/proc/1/root")
         )
     except OSError:

@@ -11,11 +11,11 @@ from isolcpuset.daemon.enforce.cpusets import detect
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.reconciler import Reconciler
 from isolcpuset.daemon.enforce.undo import give_back, recall, snapshot
-from isolcpuset.daemon.manager.manager import Node
-from isolcpuset.daemon.state.checkpoint import State, Store, write_atomically
+from isolcpuset.daemon.manager.manager import Manager
+from isolcpuset.daemon.state.checkpoint import Checkpoint, Store, write_atomically
 from isolcpuset.daemon.state.config import Config
-from isolcpuset.daemon.state.ledger import Grant, Group, Seat
-from isolcpuset.daemon.state.pools import ROOT, Layout, resolve
+from isolcpuset.daemon.state.ledger import Attachment, Grant, Group
+from isolcpuset.daemon.state.pools import ROOT, CpuPools, resolve
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, node_file, tasks
 from isolcpuset.host.owners import owner_of
@@ -38,45 +38,45 @@ def check_privileges() -> None:
             )
 
 
-def preview(layout: Layout) -> Iterator[str]:
+def preview(pools: CpuPools) -> Iterator[str]:
     """What `take_over` would do. It writes nothing."""
     cpusets = detect.expect()
-    cpusets.check(layout)
-    seats, anchors = cpusets.survey(layout)
-    yield from map(str, cpusets.plan(layout, seats, anchors))
-    yield from map(str, tuning.plan_masks(layout))
-    yield from map(str, dropins.plan(layout, dict(cpusets.jailed_units)))
-    if count := sum(task.movable for task, _ in sweep.intruders(layout.isolated)):
-        yield f"move {count} tasks to CPUs {layout.jailed}"
+    cpusets.check(pools)
+    attachments, parents = cpusets.survey(pools)
+    yield from map(str, cpusets.plan(pools, attachments, parents))
+    yield from map(str, tuning.plan_masks(pools))
+    yield from map(str, dropins.plan(pools, dict(cpusets.jailed_units)))
+    if count := sum(task.movable for task, _ in sweep.intruders(pools.isolated)):
+        yield f"move {count} tasks to CPUs {pools.jailed}"
 
 
-def take_over(config: Config, layout: Layout, store: Store) -> Node:
+def take_over(config: Config, pools: CpuPools, store: Store) -> Manager:
     """Build the jail, adopting what an earlier daemon left. A first build that fails is undone."""
-    detect.expect().check(layout)
+    detect.expect().check(pools)
     undo = recall(store)
-    if undo and undo.isolated != layout.isolated:
-        log.info("the isolated CPUs change from %s to %s", undo.isolated, layout.isolated)
+    if undo and undo.isolated != pools.isolated:
+        log.info("the isolated CPUs change from %s to %s", undo.isolated, pools.isolated)
         reset(store, force=False)
         undo = None
-    state = store.load(State)
-    first = undo is None and state is None
+    checkpoint = store.load(Checkpoint)
+    first = undo is None and checkpoint is None
     if undo is None:
-        undo = snapshot(layout)
+        undo = snapshot(pools)
         store.save(undo)
     if not undo.mode:
-        undo.mode = detect.probe(layout).mode
+        undo.mode = detect.probe(pools).mode
         store.save(undo)
 
     cpusets = detect.named(undo.mode)
-    seats, anchors = cpusets.survey(layout)
-    if state is None:
-        state = _recover(seats, cpusets, layout)
-    node = Node(config, layout, store, state, Reconciler(cpusets, store, undo, anchors))
-    if (problems := node.build()) and first and not seats:
+    attachments, parents = cpusets.survey(pools)
+    if checkpoint is None:
+        checkpoint = _recover(attachments, cpusets, pools)
+    manager = Manager(config, pools, store, checkpoint, Reconciler(cpusets, store, undo, parents))
+    if (problems := manager.build()) and first and not attachments:
         reset(store, force=True)
         raise Error(problems[0], hint="the node is as it was; see `isolcpuset doctor`")
-    write_atomically(NODE_FILE, node_file.encode(layout.isolated, layout.host_reserve))
-    return node
+    write_atomically(NODE_FILE, node_file.encode(pools.isolated, pools.host_reserve))
+    return manager
 
 
 def reset(store: Store, *, force: bool) -> bool:
@@ -84,38 +84,42 @@ def reset(store: Store, *, force: bool) -> bool:
     undo = recall(store)
     if undo is None:
         return False
-    layout = resolve(Config(isolated=undo.isolated))
+    pools = resolve(Config(isolated=undo.isolated))
     cpusets = detect.named(undo.mode)
-    seats, anchors = cpusets.survey(layout)
-    if seats and not force:
+    attachments, parents = cpusets.survey(pools)
+    if attachments and not force:
         raise Error(
-            f"CPUs {CpuSet.union(seat.cpus for seat in seats)} are in use",
+            f"CPUs {CpuSet.union(attachment.cpus for attachment in attachments)} are in use",
             hint="stop their workloads, or take them away with `isolcpuset reset --force`",
         )
-    if problems := give_back(Reconciler(cpusets, store, undo, anchors), layout, anchors):
+    if problems := give_back(Reconciler(cpusets, store, undo, parents), pools, parents):
         raise Error(problems[0], hint="run `isolcpuset reset` again once that is cleared")
     NODE_FILE.unlink(missing_ok=True)
     store.clear()
     return True
 
 
-def _recover(seats: list[Seat], cpusets: Cpusets, layout: Layout) -> State:
-    """The books that the kernel's seats imply. The agent soon fills in the pods' details."""
-    state = State(isolated=layout.isolated)
-    for seat in seats:
-        members = [task for tid in cgroups.threads(cpusets.leaf(seat)) if (task := tasks.read(tid))]
-        if not members or not seat.cpus or not seat.cpus <= layout.isolated:
+def _recover(attachments: list[Attachment], cpusets: Cpusets, pools: CpuPools) -> Checkpoint:
+    """The ledger that the kernel's attachments imply. The agent soon fills in the pods' details."""
+    checkpoint = Checkpoint(isolated=pools.isolated)
+    for attachment in attachments:
+        members = [
+            task for tid in cgroups.threads(cpusets.leaf(attachment)) if (task := tasks.read(tid))
+        ]
+        if not members or not attachment.cpus or not attachment.cpus <= pools.isolated:
             continue
         oldest = min(members, key=lambda task: (task.started, task.tid))
         process = tasks.read(int(tasks.status(oldest.tid).get("Tgid", oldest.tid))) or oldest
-        uid = owner_of(seat.anchor).pod_uid
+        uid = owner_of(attachment.parent).pod_uid
         key = uid or process.identity
-        cpus = seat.cpus | (state.grants[key].cpus if key in state.grants else CpuSet())
-        cores = CpuSet.union(core for core in layout.cores if core & cpus) & layout.isolated
-        group = Group("main", cpus, cores - cpus, layout.nodes_of(cpus))
+        cpus = attachment.cpus | (
+            checkpoint.grants[key].cpus if key in checkpoint.grants else CpuSet()
+        )
+        cores = CpuSet.union(core for core in pools.cores if core & cpus) & pools.isolated
+        group = Group("main", cpus, cores - cpus, pools.nodes_of(cpus))
         holder = f"pod {uid}" if uid else f"{process.name}[{process.tid}]"
-        state.grants[key] = Grant(key, holder, uid is not None, (group,))
-        state.seats += (replace(seat, grant=key),)
-        state.has_agent |= uid is not None
-        log.warning("recovered from the kernel: %s holds CPUs %s", holder, seat.cpus)
-    return state
+        checkpoint.grants[key] = Grant(key, holder, uid is not None, (group,))
+        checkpoint.attachments += (replace(attachment, grant=key),)
+        checkpoint.has_agent |= uid is not None
+        log.warning("recovered from the kernel: %s holds CPUs %s", holder, attachment.cpus)
+    return checkpoint

@@ -1,9 +1,9 @@
-"""The books to and from the API's messages."""
+"""The ledger to and from the API's messages."""
 
 from isolcpuset.command import printable
 from isolcpuset.daemon.enforce import sweep
 from isolcpuset.daemon.manager.health import Health
-from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.ledger import Grant, Group
 from isolcpuset.errors import InputError
 from isolcpuset.host import cgroups, tasks
@@ -11,32 +11,34 @@ from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.topology.cpuset import CpuSet
 
 
-def status(node: Node) -> pb.StatusReply:
-    layout, state = node.layout, node.state
+def status(manager: Manager) -> pb.StatusReply:
+    pools, checkpoint = manager.pools, manager.checkpoint
     grants = [
         pb.Grant(
             holder=_holder(grant),
             pod_uid=grant.key if grant.pod else "",
             cpus=str(grant.cpus),
             idle=str(grant.reserved - grant.cpus),
-            joined=str(CpuSet.union(s.cpus for s in state.seats if s.grant == grant.key)),
+            joined=str(
+                CpuSet.union(a.cpus for a in checkpoint.attachments if a.grant == grant.key)
+            ),
             groups=map(group, grant.groups),
         )
-        for grant in sorted(state.grants.values(), key=lambda g: (list(g.cpus), g.holder))
+        for grant in sorted(checkpoint.grants.values(), key=lambda g: (list(g.cpus), g.holder))
     ]
-    tally = node.tally
+    tally = manager.tally
     return pb.StatusReply(
-        isolated=str(layout.isolated),
-        jailed=str(layout.jailed),
-        free=str(node.free()),
-        host_reserve=str(layout.host_reserve),
+        isolated=str(pools.isolated),
+        jailed=str(pools.jailed),
+        free=str(manager.free()),
+        host_reserve=str(pools.host_reserve),
         grants=grants,
-        mode=node.cpusets.mode,
-        missing=node.cpusets.missing,
-        warnings=map(printable, node.warnings()),
-        repairs=node.repairs,
+        mode=manager.cpusets.mode,
+        missing=manager.cpusets.missing,
+        warnings=map(printable, manager.warnings()),
+        repairs=manager.repairs,
         sweep=pb.Sweep(moved=tally.moved, unmovable=tally.unmovable, vanished=tally.vanished),
-        health=_health(node.health),
+        health=_health(manager.health),
     )
 
 

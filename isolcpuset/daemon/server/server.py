@@ -13,13 +13,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from isolcpuset.daemon.manager import lifecycle
-from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import sd_notify, service
 from isolcpuset.daemon.server.peer_proxy import Relay
 from isolcpuset.daemon.server.worker import Worker
 from isolcpuset.daemon.state.checkpoint import Store
 from isolcpuset.daemon.state.config import Config
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.rpc import daemon_pb2_grpc as stubs
 from isolcpuset.rpc.paths import ADMIN_SOCKET, PRIVATE_DIR, SOCKET
 
@@ -33,18 +33,18 @@ _PUBLIC_LIMITS = (
 )
 
 
-def run(config: Config, layout: Layout) -> None:
+def run(config: Config, pools: CpuPools) -> None:
     lifecycle.check_privileges()
     sd_notify.start_logging()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     store = Store(PRIVATE_DIR)
     with store.lock():
-        asyncio.run(_serve(lifecycle.take_over(config, layout, store)))
+        asyncio.run(_serve(lifecycle.take_over(config, pools, store)))
 
 
-async def _serve(node: Node) -> None:
-    worker, relay = Worker(node), Relay(SOCKET, _INNER_SOCKET)
+async def _serve(manager: Manager) -> None:
+    worker, relay = Worker(manager), Relay(SOCKET, _INNER_SOCKET)
     public, private = grpc.aio.server(options=_PUBLIC_LIMITS), grpc.aio.server()
     stubs.add_DaemonServicer_to_server(service.Daemon(worker, relay), public)  # type: ignore[no-untyped-call]
     stubs.add_AdminServicer_to_server(service.Admin(worker), private)  # type: ignore[no-untyped-call]
@@ -52,9 +52,11 @@ async def _serve(node: Node) -> None:
     await _start(private, "isolcpuset.v1.Admin", f"unix:{ADMIN_SOCKET}")
     relay.listen()
 
-    summary = f"isolated {node.layout.isolated}, jailed {node.layout.jailed} ({node.cpusets.mode})"
-    log.info("%s; %d tasks moved, %d unmovable, %d vanished", summary, *astuple(node.tally))
-    for missing in node.cpusets.missing:
+    summary = (
+        f"isolated {manager.pools.isolated}, jailed {manager.pools.jailed} ({manager.cpusets.mode})"
+    )
+    log.info("%s; %d tasks moved, %d unmovable, %d vanished", summary, *astuple(manager.tally))
+    for missing in manager.cpusets.missing:
         log.warning("not guaranteed in full: %s", missing)
     sd_notify.notify(f"READY=1\nSTATUS={summary}")
 

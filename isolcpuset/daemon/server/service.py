@@ -11,7 +11,7 @@ import grpc
 
 from isolcpuset.daemon.manager import autojoin, callers, eal, joining
 from isolcpuset.daemon.manager.callers import Caller
-from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
 from isolcpuset.daemon.server.peer_proxy import Relay
 from isolcpuset.daemon.server.worker import Worker
@@ -31,7 +31,7 @@ class Daemon:
         self._relay = relay
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinReply:
-        wish = joining.Wish(
+        options = joining.JoinOptions(
             groups=request.groups,
             count=request.cpus,
             smt=request.smt,
@@ -42,14 +42,14 @@ class Daemon:
             else None,
         )
 
-        def join(node: Node, caller: Caller) -> pb.JoinReply:
-            seat, groups = joining.join(node, caller, wish)
+        def join(manager: Manager, caller: Caller) -> pb.JoinReply:
+            attachment, groups = joining.join(manager, caller, options)
             return pb.JoinReply(
-                cpus=str(seat.cpus),
-                numa=seat.mems,
+                cpus=str(attachment.cpus),
+                numa=attachment.mems,
                 groups=map(messages.group, groups),
                 eal_args=eal.arguments(groups, pod=not caller.on_host),
-                warnings=node.cautions(seat),
+                warnings=manager.cautions(attachment),
             )
 
         async with _refusals(context):
@@ -74,13 +74,13 @@ class Daemon:
     async def Pin(self, request: pb.PinRequest, context: Context) -> pb.PinReply:
         async with _refusals(context):
             await self._as_caller(
-                context, lambda n, c: joining.pin(n, c, request.thread, request.cpu)
+                context, lambda m, c: joining.pin(m, c, request.thread, request.cpu)
             )
         return pb.PinReply()
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveReply:
         async with _refusals(context):
-            await self._as_caller(context, lambda n, c: joining.leave(n, c, request.threads))
+            await self._as_caller(context, lambda m, c: joining.leave(m, c, request.threads))
         return pb.LeaveReply()
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
@@ -112,14 +112,14 @@ class Daemon:
                 sent = view
             await changed.wait()
 
-    async def _as_caller(self, context: Context, job: Callable[[Node, Caller], T]) -> T:
+    async def _as_caller(self, context: Context, job: Callable[[Manager, Caller], T]) -> T:
         peer, tenant = self._relay.peer(context.peer())
         async with tenant.turn:
             self._relay.peer(context.peer())  # the connection may have closed during the wait
             with peer.held() as held:
                 # Were a cancelled call to give up its turn, a tenant could fill the queue.
                 work = asyncio.ensure_future(
-                    self._worker.do(lambda n: job(n, callers.identify(held)))
+                    self._worker.do(lambda m: job(m, callers.identify(held)))
                 )
                 try:
                     return await asyncio.shield(work)
@@ -135,10 +135,10 @@ class Admin:
     async def SetGrants(self, request: pb.SetGrantsRequest, context: Context) -> pb.SetGrantsReply:
         offered, unreadable = messages.pod_grants(request)
 
-        def set_pods(node: Node) -> dict[str, str]:
-            node.set_pods(offered)
-            autojoin.join_containers(node)
-            return node.refused
+        def set_pods(manager: Manager) -> dict[str, str]:
+            manager.set_pods(offered)
+            autojoin.join_containers(manager)
+            return manager.refused
 
         async with _refusals(context):
             refused = await self._worker.do(set_pods)

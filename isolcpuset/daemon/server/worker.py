@@ -11,7 +11,7 @@ from functools import partial
 from typing import TypeVar
 
 from isolcpuset.daemon.manager import autojoin
-from isolcpuset.daemon.manager.manager import Node
+from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
 from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -23,23 +23,23 @@ THOROUGH_EVERY = 5  # reconcile periods; reading every IRQ and thread costs more
 
 
 class Worker:
-    def __init__(self, node: Node) -> None:
-        self.status: pb.StatusReply = messages.status(node)
+    def __init__(self, manager: Manager) -> None:
+        self.status: pb.StatusReply = messages.status(manager)
         self.changed = asyncio.Event()  # set, and replaced, when the status changes
-        self._node = node
+        self._manager = manager
         self._thread = ThreadPoolExecutor(1, "node")
         self._exited = asyncio.Event()
         self._watched: set[int] = set()
 
-    async def do(self, job: Callable[[Node], T]) -> T:
+    async def do(self, job: Callable[[Manager], T]) -> T:
         """A job that has started is finished, even if its caller hangs up."""
         loop = asyncio.get_running_loop()
 
         def work() -> T:
             try:
-                return job(self._node)
+                return job(self._manager)
             finally:
-                loop.call_soon_threadsafe(self._publish, messages.status(self._node))
+                loop.call_soon_threadsafe(self._publish, messages.status(self._manager))
 
         return await loop.run_in_executor(self._thread, work)
 
@@ -60,7 +60,7 @@ class Worker:
                 self._watched.add(pid)
 
     async def reconcile_forever(self, after_each: Callable[[], None]) -> None:
-        period = self._node.config.reconcile_seconds
+        period = self._manager.config.reconcile_seconds
         for turn in itertools.count(1):
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._exited.wait(), period)
@@ -78,6 +78,6 @@ class Worker:
             self.changed = asyncio.Event()
 
 
-def _reconcile(node: Node, *, thorough: bool) -> None:
-    node.reconcile(thorough=thorough)
-    autojoin.join_containers(node)
+def _reconcile(manager: Manager, *, thorough: bool) -> None:
+    manager.reconcile(thorough=thorough)
+    autojoin.join_containers(manager)

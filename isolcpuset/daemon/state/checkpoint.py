@@ -11,7 +11,7 @@ from typing import ClassVar, TypeVar
 
 import msgspec
 
-from isolcpuset.daemon.state.ledger import Grant, Seat
+from isolcpuset.daemon.state.ledger import Attachment, Grant
 from isolcpuset.errors import Error
 from isolcpuset.host import sysfs
 from isolcpuset.topology.cpuset import CpuSet, decode_hook, encode_hook
@@ -30,14 +30,14 @@ class Record(msgspec.Struct, rename="camel", kw_only=True):
     boot_id: str = msgspec.field(default_factory=lambda: _boot_id())
 
 
-class State(Record, kw_only=True):
+class Checkpoint(Record, kw_only=True):
     """The wanted state. It is saved before the kernel is changed to match."""
 
     FILE = "state.json"
     isolated: CpuSet
     has_agent: bool = False
     grants: dict[str, Grant] = {}
-    seats: tuple[Seat, ...] = ()
+    attachments: tuple[Attachment, ...] = msgspec.field(name="seats", default=())
 
 
 class Undo(Record, kw_only=True):
@@ -88,7 +88,7 @@ class Store:
         )
 
     def clear(self) -> None:
-        for kind in (State, Undo):
+        for kind in (Checkpoint, Undo):
             (self.folder / kind.FILE).unlink(missing_ok=True)
 
     @contextmanager

@@ -1,11 +1,11 @@
-"""The books: who may use which CPUs. Pure; what is free is derived from the grants."""
+"""The ledger: who may use which CPUs. Pure; what is free is derived from the grants."""
 
 from collections.abc import Collection, Iterable, Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from isolcpuset.daemon.state.errors import Exhausted
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.topology.cpuset import CpuSet
 
 
@@ -37,11 +37,11 @@ class Grant(Struct, frozen=True, rename="camel", omit_defaults=True):
         return CpuSet.union(group.cpus | group.idle for group in self.groups)
 
 
-class Seat(Struct, frozen=True, rename="camel", omit_defaults=True):
+class Attachment(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A cpuset that holds the threads which joined some CPUs of a grant."""
 
     grant: str
-    anchor: str  # the cgroup of their container or service
+    parent: str = field(name="anchor")  # the cgroup of their container or service
     cpus: CpuSet
     mems: CpuSet = CpuSet()  # empty: not bound
     origin: str = "/"  # on cgroup v1, the cpuset that they came from
@@ -53,23 +53,26 @@ def reserved(grants: Iterable[Grant]) -> CpuSet:
 
 
 def admit(
-    offered: Iterable[Grant], books: Mapping[str, Grant], seated: Collection[str], layout: Layout
+    offered: Iterable[Grant],
+    ledger: Mapping[str, Grant],
+    attached: Collection[str],
+    pools: CpuPools,
 ) -> tuple[dict[str, Grant], dict[str, str]]:
-    """The books with these as the only pod grants, and why some of them were refused.
+    """The ledger with these as the only pod grants, and why some of them were refused.
 
     In a clash the holder wins over a newcomer or a new reserve, whatever the order of the offers.
     """
 
     def is_new(grant: Grant) -> bool:
-        return grant.key not in books or not grant.reserved <= books[grant.key].reserved
+        return grant.key not in ledger or not grant.reserved <= ledger[grant.key].reserved
 
-    accepted = {key: grant for key, grant in books.items() if not grant.pod}
+    accepted = {key: grant for key, grant in ledger.items() if not grant.pod}
     taken = reserved(accepted.values())
     refused = {}
-    for grant in sorted(offered, key=lambda grant: (is_new(grant), grant.key not in seated)):
-        if outside := grant.reserved - layout.isolated:
+    for grant in sorted(offered, key=lambda grant: (is_new(grant), grant.key not in attached)):
+        if outside := grant.reserved - pools.isolated:
             refused[grant.key] = f"CPUs {outside} are not isolated on this node"
-        elif (kept := grant.reserved & layout.host_reserve) and is_new(grant):
+        elif (kept := grant.reserved & pools.host_reserve) and is_new(grant):
             refused[grant.key] = f"CPUs {kept} are in the host's reserve"
         elif clash := grant.reserved & taken:
             holders = ", ".join(g.holder for g in accepted.values() if g.reserved & clash)
@@ -81,12 +84,12 @@ def admit(
 
 
 def choose_for_host(
-    layout: Layout, free: CpuSet, *, count: int, smt: bool, numa: int | None
+    pools: CpuPools, free: CpuSet, *, count: int, smt: bool, numa: int | None
 ) -> Group:
     """Whole cores, from the fullest NUMA node that has room, or else from several."""
     by_node: dict[int | None, list[CpuSet]] = {}
-    for core in layout.cores:
-        node = layout.numa[min(core)]
+    for core in pools.cores:
+        node = pools.numa[min(core)]
         if core <= free and numa in (None, node):
             by_node.setdefault(node, []).append(core)
     nodes = sorted(by_node.values(), key=len)
@@ -96,12 +99,12 @@ def choose_for_host(
         if len(usable) >= count:
             cpus = CpuSet(usable[:count])
             whole = CpuSet.union(core for core in cores if core & cpus)
-            return Group("main", cpus, whole - cpus, layout.nodes_of(cpus))
+            return Group("main", cpus, whole - cpus, pools.nodes_of(cpus))
 
     threads = CpuSet.union(everywhere)
     if len(threads) >= count:
         hint = "ask for fewer, or allow SMT siblings (--smt)"
-    elif layout.split_cores():
+    elif pools.split_cores():
         hint = "only cores with all their threads isolated are handed out: see `isolcpuset doctor`"
     else:
         hint = "`isolcpuset status` shows who holds the rest"

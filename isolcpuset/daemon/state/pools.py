@@ -16,7 +16,7 @@ ROOT = Path("/")
 
 
 @dataclass(frozen=True)
-class Layout:
+class CpuPools:
     isolated: CpuSet
     jailed: CpuSet  # every other CPU, online or not
     host_reserve: CpuSet  # the isolated CPUs that are kept for host processes
@@ -52,7 +52,7 @@ class Layout:
         """Cores that are part isolated and part jailed."""
         return [core for core in self.cores if core & self.isolated and core - self.isolated]
 
-    def refreshed(self, root: Path = ROOT) -> Layout:
+    def refreshed(self, root: Path = ROOT) -> CpuPools:
         """The same division after hot-plug. A GPU's memory arrives when its driver loads."""
         if host_cpus.online(root) == self.online and _memory_nodes(root) == self.memory_nodes:
             return self
@@ -67,7 +67,7 @@ def parse_isolated(text: str) -> CpuSet:
         raise error.within("--isolated") from error
 
 
-def in_force(option: str | None) -> Layout:
+def in_force(option: str | None) -> CpuPools:
     """For reports: an --isolated option, else the daemon's set, else the kernel's."""
     if option is not None:
         return resolve(Config(isolated=parse_isolated(option)))
@@ -77,7 +77,7 @@ def in_force(option: str | None) -> Layout:
     )
 
 
-def resolve(config: Config, root: Path = ROOT) -> Layout:
+def resolve(config: Config, root: Path = ROOT) -> CpuPools:
     """Check the settings against the machine."""
     isolated = host_cpus.kernel_isolated(root) if config.isolated is None else config.isolated
     if not isolated:
@@ -85,7 +85,7 @@ def resolve(config: Config, root: Path = ROOT) -> Layout:
             "no CPUs are isolated",
             hint="pass --isolated LIST, set `isolated` in the settings, or boot with isolcpus=",
         )
-    layout = _read(isolated, config.host_reserve, root)
+    pools = _read(isolated, config.host_reserve, root)
     present = _present(root)
     if absent := isolated - present:
         if config.isolated is None and isolated & present:  # isolcpus may name empty sockets
@@ -96,9 +96,9 @@ def resolve(config: Config, root: Path = ROOT) -> Layout:
             f"cannot isolate CPUs {absent}: this machine has {present}",
             hint="leave them out of the isolated set",
         )
-    if not layout.jailed & layout.online:
+    if not pools.jailed & pools.online:
         raise InputError(
-            f"isolating CPUs {isolated} leaves none of {layout.online} for the jail",
+            f"isolating CPUs {isolated} leaves none of {pools.online} for the jail",
             hint="keep at least one core out of the isolated set",
         )
     if outside := config.host_reserve - isolated:
@@ -106,7 +106,7 @@ def resolve(config: Config, root: Path = ROOT) -> Layout:
             f"hostReserve names CPUs {outside}, which are not isolated",
             hint=f"choose it from {isolated}",
         )
-    return layout
+    return pools
 
 
 def _present(root: Path) -> CpuSet:
@@ -117,9 +117,9 @@ def _memory_nodes(root: Path) -> CpuSet:
     return sysfs.read_cpu_list(root / host_cpus.NODES / "has_memory") or CpuSet([0])
 
 
-def _read(isolated: CpuSet, host_reserve: CpuSet, root: Path) -> Layout:
+def _read(isolated: CpuSet, host_reserve: CpuSet, root: Path) -> CpuPools:
     machine = Topology(host_cpus.read_cpus(root))
-    return Layout(
+    return CpuPools(
         isolated=isolated,
         jailed=_present(root) - isolated,
         host_reserve=host_reserve,

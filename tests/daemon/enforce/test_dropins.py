@@ -6,7 +6,7 @@ import pytest
 
 from isolcpuset.daemon.enforce import dropins
 from isolcpuset.daemon.enforce.cpusets.units import Units
-from isolcpuset.daemon.state import pools as layout
+from isolcpuset.daemon.state import pools
 from isolcpuset.daemon.state.config import Config
 from isolcpuset.host import units
 from isolcpuset.host.cpus import CPUS
@@ -23,7 +23,7 @@ def tree(tmp_path):
 
 @pytest.fixture
 def divided(tree):
-    return layout.resolve(Config(isolated=CpuSet([3])), tree.root)
+    return pools.resolve(Config(isolated=CpuSet([3])), tree.root)
 
 
 @pytest.fixture

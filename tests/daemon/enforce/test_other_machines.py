@@ -7,7 +7,7 @@ import pytest
 
 from isolcpuset.checks import audit, doctor
 from isolcpuset.daemon.enforce import steps, sweep, undo
-from isolcpuset.daemon.state import pools as layout
+from isolcpuset.daemon.state import pools
 from isolcpuset.daemon.state.checkpoint import Undo
 from isolcpuset.daemon.state.config import Config
 from isolcpuset.host import cgroups, irqs, tasks
@@ -29,7 +29,7 @@ def tree(tmp_path):
 
 
 def divided(tree):
-    return layout.resolve(Config(), tree.root)
+    return pools.resolve(Config(), tree.root)
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from isolcpuset.daemon.state.checkpoint import State, Store, Undo
-from isolcpuset.daemon.state.ledger import Grant, Group, Seat
+from isolcpuset.daemon.state.checkpoint import Checkpoint, Store, Undo
+from isolcpuset.daemon.state.ledger import Attachment, Grant, Group
 from isolcpuset.errors import Error
 from isolcpuset.topology.cpuset import CpuSet
 from tests.release import V1
@@ -13,11 +13,13 @@ cpus = CpuSet.parse
 BOOT = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 GROUP = Group("rx", cpus("2"), cpus("3"), cpus("0"), ("0000:1b:00.2",), 1 << 30)
 RECORDS = {
-    "state.json": State(
+    "state.json": Checkpoint(
         isolated=cpus("2-3"),
         has_agent=True,
         grants={"1f": Grant("1f", "default/a", True, (GROUP,), "c0ffee", 10)},
-        seats=(Seat("1f", "/kubepods/pod1f/c0ffee", cpus("2"), cpus("0"), "/jailed", 10),),
+        attachments=(
+            Attachment("1f", "/kubepods/pod1f/c0ffee", cpus("2"), cpus("0"), "/jailed", 10),
+        ),
     ),
     "undo.json": Undo(
         isolated=cpus("2-3"),
@@ -40,27 +42,27 @@ def test_version_1_opens_whole(tmp_path, sample):
 def test_state_from_before_a_reboot_is_stale(tmp_path):
     store = Store(tmp_path)
     store.save(STATE)
-    assert store.load(State) == STATE
-    path = tmp_path / State.FILE
+    assert store.load(Checkpoint) == STATE
+    path = tmp_path / Checkpoint.FILE
     path.write_text(path.read_text().replace(BOOT, "another"))
-    assert store.load(State) is None
+    assert store.load(Checkpoint) is None
 
 
 @pytest.mark.parametrize("damage", [b"", b'{"version": 1, "gra', b"\xff\0", b'{"version": 1}'])
 def test_corrupt_state_is_kept_aside_and_reported(tmp_path, damage):
-    (tmp_path / State.FILE).write_bytes(damage)
+    (tmp_path / Checkpoint.FILE).write_bytes(damage)
     store = Store(tmp_path)
-    assert store.load(State) is None
+    assert store.load(Checkpoint) is None
     (aside,) = tmp_path.iterdir()
     assert aside.read_bytes() == damage
     assert aside.name in store.warnings[0]
 
 
 def test_newer_state_is_left_alone(tmp_path):
-    (tmp_path / State.FILE).write_text(json.dumps({"version": 2}))
+    (tmp_path / Checkpoint.FILE).write_text(json.dumps({"version": 2}))
     with pytest.raises(Error, match="newer"):
-        Store(tmp_path).load(State)
-    assert (tmp_path / State.FILE).exists()
+        Store(tmp_path).load(Checkpoint)
+    assert (tmp_path / Checkpoint.FILE).exists()
 
 
 def test_only_one_owner_at_a_time(tmp_path):

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from isolcpuset.daemon.manager import eal
 from isolcpuset.daemon.state.errors import Exhausted
 from isolcpuset.daemon.state.ledger import Grant, Group, admit, choose_for_host
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.topology.cpuset import CpuSet
 
 cpus = CpuSet.parse
 # Two NUMA nodes of four cores; siblings are (i, i + 8).
-LAYOUT = Layout(
+POOLS = CpuPools(
     isolated=cpus("1-7,9-15"),
     jailed=cpus("0,8"),
     host_reserve=cpus("7,15"),
@@ -39,31 +39,31 @@ def pod(name, used, idle=""):
 )
 def test_a_bad_offer_is_refused_and_the_holder_keeps_its_cpus(offer, reason):
     old = pod("old", "2", idle="10")
-    books, refused = admit([offer, old], {"old": old}, (), LAYOUT)
-    assert books == {"old": old}
+    ledger, refused = admit([offer, old], {"old": old}, (), POOLS)
+    assert ledger == {"old": old}
     assert reason in refused["new"]
 
 
 def test_a_new_reserve_evicts_nobody():
-    books = {"a": pod("a", "7")}
-    assert admit(books.values(), books, {"a"}, LAYOUT) == (books, {})
+    ledger = {"a": pod("a", "7")}
+    assert admit(ledger.values(), ledger, {"a"}, POOLS) == (ledger, {})
 
 
 def test_a_holder_cannot_grow_into_another():
-    books = {"a": pod("a", "1"), "b": pod("b", "2")}
-    accepted, refused = admit([pod("a", "1-2"), books["b"]], books, {"a"}, LAYOUT)
+    ledger = {"a": pod("a", "1"), "b": pod("b", "2")}
+    accepted, refused = admit([pod("a", "1-2"), ledger["b"]], ledger, {"a"}, POOLS)
     assert (list(accepted), list(refused)) == (["b"], ["a"])
 
 
 @given(st.lists(st.dictionaries(st.sampled_from("abcde"), some_cpus), max_size=6))
 def test_no_sequence_of_offers_gives_a_cpu_twice_or_evicts_a_holder(rounds):
-    books = {}
+    ledger = {}
     for offers in rounds:
         offered = [pod(name, str(wanted)) for name, wanted in offers.items()]
-        before, (books, refused) = books, admit(offered, books, (), LAYOUT)
-        assert sorted([*books, *refused]) == sorted(offers)
-        assert all(not a.reserved & b.reserved for a, b in combinations(books.values(), 2))
-        assert all(grant.key in books for grant in offered if before.get(grant.key) == grant)
+        before, (ledger, refused) = ledger, admit(offered, ledger, (), POOLS)
+        assert sorted([*ledger, *refused]) == sorted(offers)
+        assert all(not a.reserved & b.reserved for a, b in combinations(ledger.values(), 2))
+        assert all(grant.key in ledger for grant in offered if before.get(grant.key) == grant)
 
 
 @given(st.frozensets(st.integers(0, 15), min_size=8), st.integers(1, 9), st.booleans())
@@ -71,9 +71,9 @@ def test_a_host_process_gets_whole_cores_on_one_node_if_it_can(free, count, smt)
     room = [(1 + smt) * sum({i, i + 8} <= free for i in half) for half in (range(4), range(4, 8))]
     if count > sum(room):
         with pytest.raises(Exhausted):
-            choose_for_host(LAYOUT, CpuSet(free), count=count, smt=smt, numa=None)
+            choose_for_host(POOLS, CpuSet(free), count=count, smt=smt, numa=None)
         return
-    group = choose_for_host(LAYOUT, CpuSet(free), count=count, smt=smt, numa=None)
+    group = choose_for_host(POOLS, CpuSet(free), count=count, smt=smt, numa=None)
     held = set(group.cpus | group.idle)
     assert len(group.cpus) == count
     assert held <= free

@@ -1,7 +1,6 @@
 import pytest
 
-from isolcpuset.daemon.state import config
-from isolcpuset.daemon.state import pools as layout
+from isolcpuset.daemon.state import config, pools
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -49,12 +48,12 @@ def test_bad_settings_name_their_cause(text, message):
         ("isolated: 3\nhostReserve: 2", "hostReserve names CPUs 2"),
     ],
 )
-def test_a_layout_that_cannot_work_is_refused(machine, text, message):
+def test_pools_that_cannot_work_are_refused(machine, text, message):
     with pytest.raises(InputError, match=message):
-        layout.resolve(config.parse(text), machine)
+        pools.resolve(config.parse(text), machine)
 
 
 def test_isolcpus_may_name_cpus_that_are_not_fitted(machine):
     (machine / "sys/devices/system/cpu/isolated").write_text("2-7")
-    found = layout.resolve(config.Config(), machine)
+    found = pools.resolve(config.Config(), machine)
     assert (str(found.isolated), str(found.jailed)) == ("2-3", "0-1")

@@ -1,1 +1,1 @@
-"""One way to build the jail and the seats for each kind of kernel."""
+"""One way to build the jail and the attachments for each kind of kernel."""

@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.steps import Step, Write
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs
 from isolcpuset.topology.cpuset import CpuSet
 
 HOME = "isolcpuset"
-SEAT = "cpus-"
+LEAF = "cpus-"
 _INSIDE_HOME = re.compile(rf"/{HOME}(/[^/]+)?$")
-_A_SEAT = re.compile(rf"(/{HOME}|^/isolated)/{SEAT}[^/]+$")
+_A_LEAF = re.compile(rf"(/{HOME}|^/isolated)/{LEAF}[^/]+$")
 
 
 class Cpusets(ABC):
@@ -24,62 +24,66 @@ class Cpusets(ABC):
     jailed_units: Collection[tuple[str, str]] = ()  # who gets a drop-in, and its section
 
     @abstractmethod
-    def plan(self, layout: Layout, seats: Collection[Seat], anchors: set[str]) -> Iterator[Step]:
-        """Build the jail and these seats, and clear what else was built at these anchors."""
+    def plan(
+        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
+    ) -> Iterator[Step]:
+        """Build the jail and these attachments, and clear what else was built at these parents."""
 
     @abstractmethod
-    def plan_removal(self, layout: Layout, anchors: set[str]) -> Iterator[Step]:
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
         """Remove every cgroup of ours."""
 
     @abstractmethod
-    def leaf(self, seat: Seat) -> Path:
-        """The cgroup that holds a seat's threads."""
+    def leaf(self, attachment: Attachment) -> Path:
+        """The cgroup that holds an attachment's threads."""
 
     @abstractmethod
-    def refuge(self, seat: Seat) -> Path:
+    def refuge(self, attachment: Attachment) -> Path:
         """The jailed cgroup that they go back to."""
 
     @abstractmethod
-    def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
-        """The occupied seats that the kernel has, and every anchor with traces of ours."""
+    def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
+        """The occupied attachments that the kernel has, and every parent with traces of ours."""
 
-    def plan_unblocking(self, layout: Layout, seats: Collection[Seat]) -> Iterator[Step]:
+    def plan_unblocking(
+        self, pools: CpuPools, attachments: Collection[Attachment]
+    ) -> Iterator[Step]:
         """Clear obstacles that are too costly to look for until a plan has failed."""
         return iter(())
 
-    def can_stand(self, seat: Seat) -> bool:
-        """Whether what a seat is built on is still there."""
+    def can_stand(self, attachment: Attachment) -> bool:
+        """Whether what an attachment is built on is still there."""
         return True
 
-    def check(self, layout: Layout) -> None:  # noqa: B027 (most have nothing to check)
+    def check(self, pools: CpuPools) -> None:  # noqa: B027 (most have nothing to check)
         """Refuse a node that cannot be set up, before anything is written."""
 
-    def fault(self, seat: Seat, layout: Layout) -> str | None:
-        """Why a seat is not fit to be sat in."""
+    def fault(self, attachment: Attachment, pools: CpuPools) -> str | None:
+        """Why an attachment is not fit to hold threads."""
         file = "cpuset.cpus.effective" if cgroups.version() == 2 else "cpuset.effective_cpus"
-        found = cgroups.cpus(self.leaf(seat), file)
-        if found != seat.cpus & layout.online:
+        found = cgroups.cpus(self.leaf(attachment), file)
+        if found != attachment.cpus & pools.online:
             return f"the kernel gives its cpuset {found or 'no CPUs'}"
         return None
 
 
-def seat_name(cpus: CpuSet) -> str:
+def leaf_name(cpus: CpuSet) -> str:
     listed = str(cpus)
     if len(listed) > 64:  # every other CPU of a large machine would pass NAME_MAX
         listed = hashlib.sha256(listed.encode()).hexdigest()[:16]
-    return SEAT + listed
+    return LEAF + listed
 
 
-def anchor_of(tid: int) -> str | None:
+def parent_cgroup(tid: int) -> str | None:
     """The cgroup of a task's container or service, whether or not the task has joined."""
     cgroup = cgroups.unit_of_task(tid)
     return cgroup and (_INSIDE_HOME.sub("", cgroup) or "/")
 
 
-def is_seated(tid: int) -> bool:
+def is_attached(tid: int) -> bool:
     cgroup = cgroups.of_task(tid, "cpuset") or ""
     root = cgroups.MOUNT if cgroups.version() == 2 else cgroups.V1_CPUSET
-    return bool(_A_SEAT.search(cgroup)) and cgroups.is_roots(Path(f"{root}{cgroup}"))
+    return bool(_A_LEAF.search(cgroup)) and cgroups.is_roots(Path(f"{root}{cgroup}"))
 
 
 def ensure(path: Path, value: object, *, foreign: bool = False) -> Iterator[Step]:

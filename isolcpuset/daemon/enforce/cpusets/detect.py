@@ -4,19 +4,19 @@ from isolcpuset.daemon.enforce.cpusets import partitions
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.cpusets.units import Units
 from isolcpuset.daemon.enforce.cpusets.v1 import V1
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups
 
 _KINDS = (partitions.Partitions, Units, V1)
 
 
-def probe(layout: Layout) -> Cpusets:
+def probe(pools: CpuPools) -> Cpusets:
     """Decide by a trial partition, which is a write."""
     likely = expect()
     if isinstance(likely, V1):
         return likely
-    return partitions.Partitions() if partitions.work_here(layout) else Units()
+    return partitions.Partitions() if partitions.work_here(pools) else Units()
 
 
 def named(mode: str) -> Cpusets:

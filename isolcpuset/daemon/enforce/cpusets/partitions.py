@@ -18,8 +18,8 @@ from isolcpuset.daemon.enforce.cpusets.threaded import (
     name,
 )
 from isolcpuset.daemon.enforce.steps import Create, Remove, Step, Write, write
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs
 from isolcpuset.host.cgroups import MOUNT
 from isolcpuset.topology.cpuset import CpuSet
@@ -35,36 +35,40 @@ class Partitions(Threaded):
     # The kubelet widens kubepods.slice each time it starts, so its containers get their own jail.
     jailed_units = (("cri-containerd-.scope", "Scope"), ("crio-.scope", "Scope"))
 
-    def refuge(self, seat: Seat) -> Path:
-        return group(seat.anchor)
+    def refuge(self, attachment: Attachment) -> Path:
+        return group(attachment.parent)
 
-    def plan(self, layout: Layout, seats: Collection[Seat], anchors: set[str]) -> Iterator[Step]:
+    def plan(
+        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
+    ) -> Iterator[Step]:
         yield from hand_down_cpuset(MOUNT)
         for top in cgroups.children(MOUNT):
             if top != POOL.parent:
-                yield from confine(top, layout)
+                yield from confine(top, pools)
         for pool in (POOL.parent, POOL):
             if not pool.exists():
                 yield Create(pool)
         yield from hand_down_cpuset(POOL.parent)
 
-        claims = granted_below(seats)
-        partitions = {group(s.anchor) / HOME: claims[group(s.anchor)] for s in seats}
-        partitions[POOL] = layout.isolated - CpuSet.union(partitions.values())
+        claims = granted_below(attachments)
+        partitions = {group(a.parent) / HOME: claims[group(a.parent)] for a in attachments}
+        partitions[POOL] = pools.isolated - CpuSet.union(partitions.values())
         claims |= partitions | {POOL.parent: partitions[POOL]}
 
-        yield from self.plan_clearing(layout, seats, anchors)
-        yield from self.plan_homes({seat.anchor for seat in seats})
-        yield from _plan_claims(layout, claims, partitions, anchors)
-        yield from self.plan_seats(seats)
+        yield from self.plan_clearing(pools, attachments, parents)
+        yield from self.plan_homes({attachment.parent for attachment in attachments})
+        yield from _plan_claims(pools, claims, partitions, parents)
+        yield from self.plan_leaves(attachments)
 
-    def plan_unblocking(self, layout: Layout, seats: Collection[Seat]) -> Iterator[Step]:
+    def plan_unblocking(
+        self, pools: CpuPools, attachments: Collection[Attachment]
+    ) -> Iterator[Step]:
         # The kernel refuses a claim that covers all of a sibling's list.
-        claims = granted_below(seats)
+        claims = granted_below(attachments)
         for path, claim in claims.items():
             for sibling in cgroups.children(path.parent):
                 if sibling not in claims and (own := cgroups.cpus(sibling)) and own <= claim:
-                    yield from confine(sibling, layout)
+                    yield from confine(sibling, pools)
 
     def plan_demolition(self, home: Path) -> Iterator[Step]:
         # A removed cgroup would hold on to its CPUs for a grace period.
@@ -74,36 +78,36 @@ class Partitions(Threaded):
             yield Write(home / CLAIM, "")
         yield from super().plan_demolition(home)
 
-    def plan_removal(self, layout: Layout, anchors: set[str]) -> Iterator[Step]:
-        yield from self.plan_clearing(layout, (), anchors)
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+        yield from self.plan_clearing(pools, (), parents)
         yield from _plan_claims(
-            layout, {POOL: CpuSet(), POOL.parent: CpuSet()}, {POOL: CpuSet()}, anchors
+            pools, {POOL: CpuSet(), POOL.parent: CpuSet()}, {POOL: CpuSet()}, parents
         )
         yield from (Remove(pool) for pool in (POOL, POOL.parent) if pool.exists())
 
-    def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
-        seats, anchors = super().survey(layout)
+    def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
+        attachments, parents = super().survey(pools)
         # A container that exits takes its home along, and leaves the claims above it.
         for found in cgroups.walk(MOUNT):
-            if HOME not in found.parts and cgroups.cpus(found, CLAIM) & layout.isolated:
-                anchors.add(name(found))
-        return seats, anchors
+            if HOME not in found.parts and cgroups.cpus(found, CLAIM) & pools.isolated:
+                parents.add(name(found))
+        return attachments, parents
 
-    def fault(self, seat: Seat, layout: Layout) -> str | None:
-        state = sysfs.read(self.leaf(seat).parent / PARTITION)
+    def fault(self, attachment: Attachment, pools: CpuPools) -> str | None:
+        state = sysfs.read(self.leaf(attachment).parent / PARTITION)
         if state != "isolated":
             return f"its partition is {state or 'missing'}"
-        return super().fault(seat, layout)
+        return super().fault(attachment, pools)
 
 
 def _plan_claims(
-    layout: Layout, claims: dict[Path, CpuSet], partitions: dict[Path, CpuSet], anchors: set[str]
+    pools: CpuPools, claims: dict[Path, CpuSet], partitions: dict[Path, CpuSet], parents: set[str]
 ) -> Iterator[Step]:
     """Siblings' claims may not overlap: give up from the leaves, then take from the top."""
-    former = {parent for anchor in anchors for parent in cgroups.lineage(group(anchor))}
+    former = {ancestor for parent in parents for ancestor in cgroups.lineage(group(parent))}
     order = sorted(former | claims.keys())
     found = {path: cgroups.cpus(path, CLAIM) for path in order}
-    wanted = {path: found[path] - layout.isolated | claims.get(path, CpuSet()) for path in order}
+    wanted = {path: found[path] - pools.isolated | claims.get(path, CpuSet()) for path in order}
     kept = {path: found[path] & wanted[path] for path in order}
 
     # The write succeeds even when the kernel refuses a partition. The refusal shows on read,
@@ -111,17 +115,17 @@ def _plan_claims(
     remake = []
     for path, cpus in partitions.items():
         state = sysfs.read(path / PARTITION) or "member"
-        if state != "isolated" or not kept[path] & layout.online:
+        if state != "isolated" or not kept[path] & pools.online:
             if state != "member":
                 yield Write(path / PARTITION, "member")
-            if cpus & layout.online:
+            if cpus & pools.online:
                 remake.append(path)
     yield from (Write(p / CLAIM, str(kept[p])) for p in reversed(order) if kept[p] != found[p])
     yield from (Write(p / CLAIM, str(wanted[p])) for p in order if wanted[p] != kept[p])
     yield from (Write(path / PARTITION, "isolated") for path in remake)
 
 
-def work_here(layout: Layout) -> bool:
+def work_here(pools: CpuPools) -> bool:
     """Try one below a jailed parent. Kernels 6.7 to 6.10 have the files but refuse that
     (commit 737bb142a00d), and distributions backport, so the version says nothing."""
     if POOL.exists():
@@ -133,8 +137,8 @@ def work_here(layout: Layout) -> bool:
         if not (trial / CLAIM).exists():
             return False
         write(trial / "cgroup.subtree_control", "+cpuset")
-        write(trial / "cpuset.cpus", layout.jailed)
-        return any(_try(trial, cpu) for cpu in layout.isolated & layout.online)
+        write(trial / "cpuset.cpus", pools.jailed)
+        return any(_try(trial, cpu) for cpu in pools.isolated & pools.online)
     finally:
         (trial / "child").rmdir()
         trial.rmdir()

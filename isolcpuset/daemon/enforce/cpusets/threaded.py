@@ -1,8 +1,8 @@
-"""Seats on cgroup v2: threaded children of the joiner's own cgroup.
+"""Attachments on cgroup v2: threaded children of the joiner's own cgroup.
 
-    <anchor>/                 the container or service, with its limits and its other threads
+    <parent>/                 the container or service, with its limits and its other threads
         isolcpuset/           the home, which holds no thread
-            cpus-2-3/         a seat
+            cpus-2-3/         an attachment
 
 A threaded child shares its parent's memory limit, device rules and fate. The middle level also
 outwits systemd: on reload it turns off a plain service's controllers, which the kernel refuses
@@ -13,10 +13,10 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 
-from isolcpuset.daemon.enforce.cpusets.base import HOME, SEAT, Cpusets, ensure, seat_name
+from isolcpuset.daemon.enforce.cpusets.base import HOME, LEAF, Cpusets, ensure, leaf_name
 from isolcpuset.daemon.enforce.steps import Create, Drain, Remove, Step, Write
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs, units
 from isolcpuset.host.cgroups import MOUNT
 from isolcpuset.topology.cpuset import CpuSet
@@ -27,60 +27,60 @@ CONTROL = ".control"
 
 
 class Threaded(Cpusets):
-    def leaf(self, seat: Seat) -> Path:
-        return group(seat.anchor) / HOME / seat_name(seat.cpus)
+    def leaf(self, attachment: Attachment) -> Path:
+        return group(attachment.parent) / HOME / leaf_name(attachment.cpus)
 
-    def can_stand(self, seat: Seat) -> bool:
-        return group(seat.anchor).exists()
+    def can_stand(self, attachment: Attachment) -> bool:
+        return group(attachment.parent).exists()
 
-    def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
-        seats, anchors = [], set()
+    def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
+        attachments, parents = [], set()
         for found in cgroups.walk(MOUNT):
             if found.name == HOME and found.parent != MOUNT and cgroups.is_roots(found):
-                anchor = name(found.parent)
-                anchors.add(anchor)
-                seats += [
-                    Seat("", anchor, cgroups.cpus(leaf), cgroups.cpus(leaf, "cpuset.mems"))
+                parent = name(found.parent)
+                parents.add(parent)
+                attachments += [
+                    Attachment("", parent, cgroups.cpus(leaf), cgroups.cpus(leaf, "cpuset.mems"))
                     for leaf in leaves(found)
                     if cgroups.threads(leaf)
                 ]
-        return seats, anchors
+        return attachments, parents
 
-    def plan_homes(self, anchors: Iterable[str]) -> Iterator[Step]:
-        homes = [group(anchor) / HOME for anchor in sorted(anchors)]
-        above = {parent for home in homes for parent in cgroups.lineage(home.parent)}
-        for parent in sorted(above):
-            yield from hand_down_cpuset(parent)
+    def plan_homes(self, parents: Iterable[str]) -> Iterator[Step]:
+        homes = [group(parent) / HOME for parent in sorted(parents)]
+        above = {ancestor for home in homes for ancestor in cgroups.lineage(home.parent)}
+        for ancestor in sorted(above):
+            yield from hand_down_cpuset(ancestor)
         for home in homes:
             yield from threaded(home)
             yield from hand_down_cpuset(home)
             if home.parent.suffix == ".service" and units.is_delegated(home.parent):
                 yield from threaded(home.parent / CONTROL)
 
-    def plan_seats(self, seats: Iterable[Seat]) -> Iterator[Step]:
-        for seat in seats:
-            leaf = self.leaf(seat)
+    def plan_leaves(self, attachments: Iterable[Attachment]) -> Iterator[Step]:
+        for attachment in attachments:
+            leaf = self.leaf(attachment)
             yield from threaded(leaf)
-            yield from ensure(leaf / "cpuset.cpus", seat.cpus)
-            if seat.mems:
-                yield from ensure(leaf / "cpuset.mems", seat.mems)
+            yield from ensure(leaf / "cpuset.cpus", attachment.cpus)
+            if attachment.mems:
+                yield from ensure(leaf / "cpuset.mems", attachment.mems)
 
     def plan_clearing(
-        self, layout: Layout, seats: Collection[Seat], anchors: set[str]
+        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
     ) -> Iterator[Step]:
-        """Send the threads of unwanted seats to the jail, and remove homes with no seat."""
-        wanted = {self.leaf(seat) for seat in seats}
-        occupied = {seat.anchor: seat for seat in seats}
-        for anchor in sorted(anchors):
-            home = group(anchor) / HOME
+        """Send the threads of unwanted attachments to the jail, and remove homes left empty."""
+        wanted = {self.leaf(attachment) for attachment in attachments}
+        occupied = {attachment.parent: attachment for attachment in attachments}
+        for parent in sorted(parents):
+            home = group(parent) / HOME
             if not home.exists():
                 continue
-            stays = occupied.get(anchor)
+            stays = occupied.get(parent)
             for leaf in leaves(home) if stays else cgroups.children(home):
                 if leaf not in wanted:
                     if cgroups.threads(leaf):
                         target = self.refuge(stays) if stays else home.parent
-                        yield Drain(leaf, target, layout.jailed)
+                        yield Drain(leaf, target, pools.jailed)
                     yield Remove(leaf)
             if not stays:
                 yield from self.plan_demolition(home)
@@ -106,15 +106,15 @@ def name(group: Path) -> str:
 
 
 def leaves(home: Path) -> list[Path]:
-    return [child for child in cgroups.children(home) if child.name.startswith(SEAT)]
+    return [child for child in cgroups.children(home) if child.name.startswith(LEAF)]
 
 
-def granted_below(seats: Iterable[Seat]) -> dict[Path, CpuSet]:
-    """For each anchor and each cgroup above one, the CPUs of the seats below it."""
+def granted_below(attachments: Iterable[Attachment]) -> dict[Path, CpuSet]:
+    """For each parent and each cgroup above one, the CPUs of the attachments below it."""
     below: dict[Path, CpuSet] = {}
-    for seat in seats:
-        for parent in cgroups.lineage(group(seat.anchor)):
-            below[parent] = below.get(parent, CpuSet()) | seat.cpus
+    for attachment in attachments:
+        for ancestor in cgroups.lineage(group(attachment.parent)):
+            below[ancestor] = below.get(ancestor, CpuSet()) | attachment.cpus
     return below
 
 
@@ -131,8 +131,8 @@ def hand_down_cpuset(group: Path) -> Iterator[Step]:
         yield Write(group / "cgroup.subtree_control", "+cpuset")
 
 
-def confine(group: Path, layout: Layout) -> Iterator[Step]:
+def confine(group: Path, pools: CpuPools) -> Iterator[Step]:
     """Put a cgroup, and so all below it, in the jail. An empty list means every CPU."""
     listed = cgroups.cpus(group)
-    if (wanted := layout.confine(listed)) != listed:
+    if (wanted := pools.confine(listed)) != listed:
         yield Write(group / "cpuset.cpus", str(wanted), was=str(listed))

@@ -1,7 +1,7 @@
 """cgroup v2 without remote partitions: each unit and container is jailed by its own list.
 
-A child cannot have CPUs that its parent lacks, so slices stay wide and an anchor lists the jail
-plus its seats. The anchor's other threads wait in a jailed sibling of those seats.
+A child cannot have CPUs that its parent lacks, so slices stay wide and a joiner's cgroup lists the
+jail plus its attachments. Its other threads wait in a jailed sibling of those.
 """
 
 from collections.abc import Collection, Iterator
@@ -17,8 +17,8 @@ from isolcpuset.daemon.enforce.cpusets.threaded import (
     threaded,
 )
 from isolcpuset.daemon.enforce.steps import Drain, Step, Write
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, units
 from isolcpuset.host.cgroups import MOUNT
 from isolcpuset.topology.cpuset import CpuSet
@@ -34,42 +34,44 @@ class Units(Threaded):
     )
     jailed_units = tuple((section.lower(), section) for section in units.SECTIONS)
 
-    def refuge(self, seat: Seat) -> Path:
-        return group(seat.anchor) / HOME / "jailed"
+    def refuge(self, attachment: Attachment) -> Path:
+        return group(attachment.parent) / HOME / "jailed"
 
-    def plan(self, layout: Layout, seats: Collection[Seat], anchors: set[str]) -> Iterator[Step]:
-        below = granted_below(seats)
-        occupied = {seat.anchor: seat for seat in seats}
-        yield from _plan_jail(MOUNT, layout, below)
+    def plan(
+        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
+    ) -> Iterator[Step]:
+        below = granted_below(attachments)
+        occupied = {attachment.parent: attachment for attachment in attachments}
+        yield from _plan_jail(MOUNT, pools, below)
         yield from self.plan_homes(occupied)
-        for anchor, seat in occupied.items():
-            refuge, own = self.refuge(seat), layout.confine(cgroups.cpus(group(anchor)))
+        for parent, attachment in occupied.items():
+            refuge, own = self.refuge(attachment), pools.confine(cgroups.cpus(group(parent)))
             yield from threaded(refuge)
             yield from ensure(refuge / "cpuset.cpus", own)
-            if cgroups.threads(group(anchor)):
-                yield Drain(group(anchor), refuge, CpuSet())
-        yield from self.plan_clearing(layout, seats, anchors)
-        yield from self.plan_seats(seats)
+            if cgroups.threads(group(parent)):
+                yield Drain(group(parent), refuge, CpuSet())
+        yield from self.plan_clearing(pools, attachments, parents)
+        yield from self.plan_leaves(attachments)
         for path, granted in sorted(below.items()):
             listed = cgroups.cpus(path)
             if path.suffix != ".slice":
-                wanted = layout.confine(listed) | granted
+                wanted = pools.confine(listed) | granted
             else:
                 wanted = listed and listed | granted
             if wanted != listed:
                 yield Write(path / "cpuset.cpus", str(wanted), was=str(listed))
 
-    def plan_removal(self, layout: Layout, anchors: set[str]) -> Iterator[Step]:
-        return self.plan_clearing(layout, (), anchors)
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+        return self.plan_clearing(pools, (), parents)
 
 
-def _plan_jail(parent: Path, layout: Layout, below: dict[Path, CpuSet]) -> Iterator[Step]:
-    """Confine each branch at its top, except slices and the way down to a seat."""
-    children = [child for child in cgroups.children(parent) if child.name != HOME]
+def _plan_jail(top: Path, pools: CpuPools, below: dict[Path, CpuSet]) -> Iterator[Step]:
+    """Confine each branch at its top, except slices and the way down to an attachment."""
+    children = [child for child in cgroups.children(top) if child.name != HOME]
     if children:
-        yield from hand_down_cpuset(parent)
+        yield from hand_down_cpuset(top)
     for child in children:
         if child in below or child.suffix == ".slice":
-            yield from _plan_jail(child, layout, below)
+            yield from _plan_jail(child, pools, below)
         else:
-            yield from confine(child, layout)
+            yield from confine(child, pools)

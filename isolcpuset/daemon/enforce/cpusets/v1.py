@@ -1,4 +1,4 @@
-"""cgroup v1: `jailed`, and a set for each seat below `isolated`.
+"""cgroup v1: `jailed`, and a set for each attachment below `isolated`.
 
 Only the cpuset hierarchy is touched, so a joiner keeps its place in every other one.
 `cpu_exclusive` stays off: with it, the kubelet fails to start.
@@ -7,10 +7,10 @@ Only the cpuset hierarchy is touched, so a joiner keeps its place in every other
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from isolcpuset.daemon.enforce.cpusets.base import Cpusets, anchor_of, ensure, seat_name
+from isolcpuset.daemon.enforce.cpusets.base import Cpusets, ensure, leaf_name, parent_cgroup
 from isolcpuset.daemon.enforce.steps import Create, Drain, Remove, Step, Write
-from isolcpuset.daemon.state.ledger import Seat
-from isolcpuset.daemon.state.pools import Layout
+from isolcpuset.daemon.state.ledger import Attachment
+from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
 from isolcpuset.host import cgroups, sysfs
 from isolcpuset.host.cgroups import V1_CPUSET as ROOT
@@ -27,15 +27,15 @@ class V1(Cpusets):
         " lists isolated CPUs, can use them until the next reconcile",
     )
 
-    def leaf(self, seat: Seat) -> Path:
-        return ISOLATED / seat_name(seat.cpus)
+    def leaf(self, attachment: Attachment) -> Path:
+        return ISOLATED / leaf_name(attachment.cpus)
 
-    def refuge(self, seat: Seat) -> Path:
-        origin = Path(f"{ROOT}{seat.origin}")
+    def refuge(self, attachment: Attachment) -> Path:
+        origin = Path(f"{ROOT}{attachment.origin}")
         usable = origin != ROOT and ISOLATED not in (origin, origin.parent)
         return origin if usable and cgroups.cpus(origin) else JAILED
 
-    def check(self, layout: Layout) -> None:
+    def check(self, pools: CpuPools) -> None:
         for other in _others():
             if cgroups.cpus(other) and sysfs.read(other / "cpuset.cpu_exclusive") == "1":
                 raise Error(
@@ -43,22 +43,26 @@ class V1(Cpusets):
                     hint="remove it, or write 0 to its cpuset.cpu_exclusive",
                 )
 
-    def plan(self, layout: Layout, seats: Collection[Seat], anchors: set[str]) -> Iterator[Step]:
-        jail, mems = layout.jailed & layout.online, cgroups.cpus(ROOT, "cpuset.mems")
+    def plan(
+        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
+    ) -> Iterator[Step]:
+        jail, mems = pools.jailed & pools.online, cgroups.cpus(ROOT, "cpuset.mems")
         # A v1 cpuset may list only online CPUs, and loses for good those that go offline.
         yield from _plan_set(JAILED, jail, mems)
         for other in _others():
-            yield from _plan_narrowing(other, layout, jail)
-        yield from _plan_set(ISOLATED, layout.isolated & layout.online, mems, balanced=False)
+            yield from _plan_narrowing(other, pools, jail)
+        yield from _plan_set(ISOLATED, pools.isolated & pools.online, mems, balanced=False)
         # While the root balances load, every CPU shares one scheduling domain.
         yield from ensure(ROOT / "cpuset.sched_load_balance", 0, foreign=True)
-        yield from self._plan_clearing(layout, seats)
-        for seat in seats:
-            leaf = self.leaf(seat)
-            yield from _plan_set(leaf, seat.cpus & layout.online, seat.mems or mems, balanced=False)
+        yield from self._plan_clearing(pools, attachments)
+        for attachment in attachments:
+            leaf = self.leaf(attachment)
+            yield from _plan_set(
+                leaf, attachment.cpus & pools.online, attachment.mems or mems, balanced=False
+            )
 
-    def plan_removal(self, layout: Layout, anchors: set[str]) -> Iterator[Step]:
-        yield from self._plan_clearing(layout, ())
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+        yield from self._plan_clearing(pools, ())
         if ISOLATED.exists():
             yield Remove(ISOLATED)
         if not JAILED.exists():
@@ -69,26 +73,28 @@ class V1(Cpusets):
         nested = [JAILED, *cgroups.walk(JAILED)]
         used = {p for s in nested[1:] if cgroups.threads(s) for p in cgroups.lineage(s, ROOT)}
         for path in nested:
-            if path in used and cgroups.cpus(path) == layout.jailed & layout.online:
-                yield Write(path / "cpuset.cpus", str(layout.online))
+            if path in used and cgroups.cpus(path) == pools.jailed & pools.online:
+                yield Write(path / "cpuset.cpus", str(pools.online))
         yield from (Remove(path) for path in reversed(nested) if path not in used)
 
-    def survey(self, layout: Layout) -> tuple[list[Seat], set[str]]:
-        seats = [
-            Seat("", anchor, cgroups.cpus(leaf), cgroups.cpus(leaf, "cpuset.mems"))
+    def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
+        attachments = [
+            Attachment("", parent, cgroups.cpus(leaf), cgroups.cpus(leaf, "cpuset.mems"))
             for leaf in cgroups.children(ISOLATED)
             for tid in cgroups.threads(leaf)[:1]
-            if (anchor := anchor_of(tid))
+            if (parent := parent_cgroup(tid))
         ]
-        return seats, set()
+        return attachments, set()
 
-    def _plan_clearing(self, layout: Layout, seats: Collection[Seat]) -> Iterator[Step]:
-        wanted = {self.leaf(seat) for seat in seats}
+    def _plan_clearing(
+        self, pools: CpuPools, attachments: Collection[Attachment]
+    ) -> Iterator[Step]:
+        wanted = {self.leaf(attachment) for attachment in attachments}
         unwanted = [leaf for leaf in cgroups.children(ISOLATED) if leaf not in wanted]
         # The kernel moves a set's tasks to its parent when its last CPU goes offline.
         for path in (ISOLATED, *unwanted):
             if cgroups.threads(path):
-                yield Drain(path, JAILED, layout.jailed)
+                yield Drain(path, JAILED, pools.jailed)
         yield from map(Remove, unwanted)
 
 
@@ -104,14 +110,14 @@ def _plan_set(path: Path, cpus: CpuSet, mems: CpuSet, *, balanced: bool = True) 
     yield from ensure(path / "cpuset.cpus", cpus)
 
 
-def _plan_narrowing(path: Path, layout: Layout, fallback: CpuSet) -> Iterator[Step]:
+def _plan_narrowing(path: Path, pools: CpuPools, fallback: CpuSet) -> Iterator[Step]:
     """A list must lie within its parent's, so sets widen from the top and narrow from below."""
     listed = cgroups.cpus(path)
-    if not listed & layout.isolated:
+    if not listed & pools.isolated:
         return
-    file, wanted = path / "cpuset.cpus", listed - layout.isolated or fallback
+    file, wanted = path / "cpuset.cpus", listed - pools.isolated or fallback
     if not wanted <= listed:
         yield Write(file, str(listed | wanted), was=str(listed))
     for child in cgroups.children(path):
-        yield from _plan_narrowing(child, layout, wanted)
+        yield from _plan_narrowing(child, pools, wanted)
     yield Write(file, str(wanted), was=str(listed))
