@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from isolcpuset.api.annotations import GPUS_ANNOTATION
+from isolcpuset.api.annotations import CONFIG_ANNOTATION, GPUS_ANNOTATION, GRANTED_TO_ANNOTATION
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.manifests.handover import ACS_ANNOTATION
 from isolcpuset.topology.labels import PREFIX, is_labelled
+from isolcpuset.translators import nhd
 from rig import accounts
 from rig import control_plane as rig_plane
 from rig.process import wait_for
@@ -23,6 +24,10 @@ from tests.sysfs_tree import SysfsTree
 NETWORKS = "k8s.v1.cni.cncf.io/networks"
 FEATURES = "/apis/nfd.k8s-sigs.io/v1alpha1/namespaces/node-feature-discovery/nodefeatures"
 NODE_LABEL = "nfd.node.kubernetes.io/node-name"
+BINDER_KEYS = (
+    *(ALLOCATION, GPUS_ANNOTATION, ACS_ANNOTATION, GRANTED_TO_ANNOTATION, CONFIG_ANNOTATION),
+    *(nhd.CONFIG_ANNOTATION, f"{nhd.GPU_ANNOTATION}0", f"{nhd.GPU_ANNOTATION}15"),
+)
 SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
 CRD = {
     "metadata": {"name": "nodefeatures.nfd.k8s-sigs.io"},
@@ -96,7 +101,7 @@ def bind(sandbox, name, node, annotations):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        *((key, "0") for key in (ALLOCATION, GPUS_ANNOTATION, ACS_ANNOTATION)),
+        *((key, "0") for key in BINDER_KEYS),
         *((NETWORKS, f'[{{"{k}": "0000:01:00.1"}}]') for k in ("deviceID", r"DEVIC\u0045id")),
     ],
 )
@@ -121,8 +126,6 @@ def test_not_even_an_admin_writes_what_is_the_binders(sandbox, key, value):
 
 def test_a_request_goes_through_the_binder_and_is_then_fixed(sandbox):
     admin = sandbox.plane.kubeconfig
-    for key in ("isolcpuset.io/granted-to", "sigproc.viasat.io/nhd_gpu_devices.nvidia0"):
-        assert key in refusal(admin, "post", sandbox.pods, pod_manifest("p", None, {key: "1"}))
     sandbox.add_pod("p", "cpus: 1", {NETWORKS: "storage"})
     sandbox.patch_pod("p", annotated({REQUEST: "groups: [{cpus: 2}]", NETWORKS: "backup"}))
     bind(sandbox, "p", "a", {ALLOCATION: allocation()})
