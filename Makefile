@@ -1,11 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# For example: make test-quick PYTEST_ARGS='-k matcher'
-PYTEST := $(BIN)/python -m pytest $(PYTEST_ARGS)
+# One worker takes all the guest's tests, and the others share the rest.
+PYTEST := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8 --durations=25
 INSTALLED := .venv/.installed
 
-.PHONY: help demo test test-quick test-full lint manifests guest-packages
-.NOTPARALLEL:
+# The tests start Python hundreds of times, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+# A goal's prerequisites run side by side. Several goals take turns, as each may boot a guest.
+ifeq ($(words $(MAKECMDGOALS)),1)
+MAKEFLAGS += --jobs=2
+endif
+
+.PHONY: help demo test test-quick test-full lint manifests guest-packages guest-cache
 
 help:
 	@echo 'make demo        a real pod gets exclusive CPUs, in a disposable guest'
@@ -14,19 +21,20 @@ help:
 	@echo 'make test-full   the same with the long runs'
 	@echo 'make lint        ruff, mypy and import-linter'
 	@echo 'make manifests   render deploy/*.yaml from the Helm chart'
+	@echo "Options for pytest go last, as in: make test-quick PYTEST_ARGS='-k matcher'"
 
 demo: $(INSTALLED) guest-packages
 	@$(BIN)/python -m rig.demo
 
-test: lint guest-packages
-	$(PYTEST) -m 'not full'
+test: guest-cache lint
+	$(PYTEST) -m 'not full' $(PYTEST_ARGS)
 
 test-quick: lint
-	$(PYTEST) -m 'not guest and not full'
+	$(PYTEST) -m 'not guest and not full' $(PYTEST_ARGS)
 
-test-full: lint guest-packages
+test-full: guest-cache lint
 	@rig/apt-install.sh buildah
-	$(PYTEST)
+	$(PYTEST) $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -39,6 +47,9 @@ manifests: $(INSTALLED)
 
 guest-packages:
 	@rig/apt-install.sh qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs fakeroot uidmap
+
+guest-cache: $(INSTALLED) guest-packages
+	@$(BIN)/python -m rig build
 
 $(INSTALLED): setup.cfg
 	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || rig/apt-install.sh python3-venv

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,7 +18,9 @@ from rig import CHECKOUT
 from rig.cache import cache_dir
 from rig.cluster import AGENT_UNIT, Cluster
 from rig.control_plane import ControlPlane
+from rig.debian import debian_archive
 from rig.guest import ISOLCPUS, KINDS, Guest
+from rig.image import dependencies_disk, system_disk
 from rig.preflight import check_host
 from rig.process import interrupt_on_sigterm, say, tail, wait_for
 from rig.shell import Shell
@@ -32,6 +35,19 @@ def cli() -> None:
     Example:
       python -m rig up && python -m rig run 'isolcpuset status' && python -m rig down
     """
+
+
+@cli.command()
+def build() -> None:
+    """Build the layers of the cache that every guest needs, and boot nothing."""
+    check_host()
+    interrupt_on_sigterm()
+    with ThreadPoolExecutor() as pool:
+        tools = pool.submit(tool, "kubelet")
+        debian_archive()
+        tools.result()
+    system_disk()
+    dependencies_disk()
 
 
 @cli.command()

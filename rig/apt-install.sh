@@ -8,6 +8,10 @@ if ! command -v dpkg-query >/dev/null; then
     exit 0
 fi
 
+# apt fails if another is running, and make may start two of us.
+exec 9<"$0"
+flock 9
+
 missing=
 for package; do
     dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||

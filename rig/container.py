@@ -23,10 +23,11 @@ def image_archive() -> Path:
     """An uncompressed archive, which an emulated guest imports fastest. Only the last is kept."""
     sources = [CHECKOUT / name for name in _FILES]
     sources += [path for name in PACKAGES for path in sorted((CHECKOUT / name).rglob("*.*"))]
-    content = b"".join(p.read_bytes() for p in sources if p.is_file() and p.suffix != ".pyc")
+    sources = [path for path in sources if path.parent.name != "__pycache__"]
+    content = b"".join(path.read_bytes() for path in sources if path.is_file())
     folder = cached("image", hashlib.sha256(content).hexdigest(), _build)
     for other in set(cache_dir().glob("image-*")) - {folder}:
-        shutil.rmtree(other)
+        shutil.rmtree(other, ignore_errors=True)  # another process may be removing it too
     return folder / "image.tar"
 
 

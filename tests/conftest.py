@@ -35,7 +35,7 @@ def shared_data():
 
 @pytest.fixture(scope="session")
 def control_plane():
-    """One etcd and kube-apiserver for the whole run. Tests remove what they create."""
+    """One etcd and kube-apiserver for each worker. Tests remove what they create."""
     with ControlPlane() as plane:
         yield plane
 
@@ -75,6 +75,10 @@ def stock_cluster(request, guest):
         pool.close()
 
 
+def uses_guest(test):
+    return not {"guest", "cluster"}.isdisjoint(test.fixturenames)
+
+
 def guest_options(item):
     marker = item.get_closest_marker("guest")
     return marker.kwargs if marker else {}
@@ -91,7 +95,7 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if not {"guest", "cluster"} & set(metafunc.fixturenames):
+    if not uses_guest(metafunc):
         return
     if not any(mark.args[0] == "kind" for mark in metafunc.definition.iter_markers("parametrize")):
         marker = metafunc.definition.get_closest_marker("guest")
@@ -105,21 +109,25 @@ def pytest_generate_tests(metafunc):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Mark tests by their fixtures, and order them so that each machine boots once."""
-
-    def machine(item):
-        if not {"guest", "cluster"} & set(item.fixturenames):
-            return (-1, "", False)
-        kind = list(KINDS).index(item.callspec.params["kind"])
-        options = [repr(option) for option in sorted(guest_options(item).items())]
-        return (kind, "".join(options), "cluster" in item.fixturenames)
-
+    """Mark tests by their fixtures, order them, and group those that share a worker."""
     for item in items:
         if "control_plane" in item.fixturenames:
             item.add_marker("apiserver")
-        if machine(item)[0] >= 0 and not item.get_closest_marker("guest"):
+        if uses_guest(item) and not item.get_closest_marker("guest"):
             item.add_marker("guest")
-    items.sort(key=machine)
+        # One group for the guest, so that only one runs. One a file, for the file's fixtures.
+        group = "guest" if item.get_closest_marker("guest") else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=position)
+
+
+def position(item):
+    """The slowest first, so that workers end together. Each machine boots once."""
+    if not uses_guest(item):
+        return (1, not item.get_closest_marker("full"), not item.get_closest_marker("apiserver"))
+    kind = list(KINDS).index(item.callspec.params["kind"])
+    options = [repr(option) for option in sorted(guest_options(item).items())]
+    return (0, kind, "".join(options), "cluster" in item.fixturenames)
 
 
 def pytest_runtest_makereport(item, call):
@@ -142,6 +150,8 @@ def pytest_runtest_protocol(item, nextitem):
             break
         warning = pytest.PytestWarning(f"{item.nodeid}: {failures[0]}")
         item.config.issue_config_time_warning(warning, stacklevel=1)
+    if not (nextitem and nextitem.get_closest_marker("guest")):
+        item.config.stash[POOL].close()
     for report in reports:
         item.ihook.pytest_runtest_logreport(report=report)
     item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
