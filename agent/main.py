@@ -63,11 +63,10 @@ def command(
     import asyncio
 
     from agent import service
-    from isolcpuset.parsing.fields import Field
     from isolcpuset.serving.address import address
     from isolcpuset.serving.tasks import run_until_signal
 
-    where = address(Field(listen, "--listen"))
+    where = address(listen, "--listen")
     log_to_stderr()
     if leave:
         asyncio.run(service.leave(node, kubeconfig))  # interrupted, it must not exit with 0

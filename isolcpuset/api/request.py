@@ -1,27 +1,63 @@
 """What a pod asks for, in its `isolcpuset.io/request` annotation."""
 
-import re
 from enum import Enum
+from functools import lru_cache
+from typing import Annotated
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from isolcpuset.api.policy import Policy
 from isolcpuset.errors import InputError
-from isolcpuset.parsing.fields import Field
-from isolcpuset.parsing.quantity import format_bytes
+from isolcpuset.parsing import spelling, values
+from isolcpuset.parsing.quantity import format_bytes, parse_quantity
 from isolcpuset.parsing.reader import parse_document
+from isolcpuset.parsing.spelling import FieldError, expected
+from isolcpuset.parsing.values import Flag, Record, choice, count, listed, matching, rate, read_by
 from isolcpuset.topology.cpuset import MAX_CPUS
 
 MAX_BYTES = 64 << 10
-MAX_ALIASED_VALUES = 20_000  # the largest request, spelt out, has under 3,000
+MAX_WRITTEN_VALUES = 5_000  # the largest request, spelt out, has under 3,000
+MAX_ALIASED_VALUES = 20_000
 MAX_GROUPS = 64
 MAX_GPUS = 1024
 MAX_MODEL_LENGTH = 128
 MAX_NICS = 256  # over all groups
 
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _EXAMPLE = "write, for example, groups: [{name: main, cpus: 2}]"
+_NAME = matching(
+    r"([A-Za-z0-9][A-Za-z0-9_.-]{0,62})?", "a name", "use up to 63 letters, digits and -_."
+)
+_MODEL = matching(f".{{0,{MAX_MODEL_LENGTH}}}", "a model name", "write it as in the node's labels")
+
+
+def _size(value: object) -> int:
+    word = spelling.binary_size(spelling.text(value))
+    try:
+        return parse_quantity(word)
+    except InputError as error:
+        raise expected("a size", value, hint="write it as 2Mi or 4Gi") from error
+
+
+def _hugepages(value: object) -> list[tuple[int, int]]:
+    seen = set()
+
+    def pool(key: object, amount: object) -> tuple[int, int]:
+        if (size := _size(key)) < 4096 or size.bit_count() != 1:
+            raise expected("a page size", key, hint="the usual ones are 2Mi and 1Gi")
+        if size in seen:
+            raise InputError(f"{format_bytes(size)} is given twice", hint="keep one")
+        seen.add(size)
+        pages, rest = divmod(_size(amount), size)
+        if rest:
+            hint = f"give the amount of memory, as {format_bytes(4 * size)} for 4 pages"
+            raise expected(f"a multiple of {format_bytes(size)}", amount, hint=hint)
+        return size, pages
+
+    pools = values.entries(value, pool, hint="write page size: amount, as {1Gi: 4Gi}")
+    return sorted((size, pages) for size, pages in pools if pages)
+
+
+_Cpus = Annotated[int, count(MAX_CPUS)]
 
 
 class Align(Enum):
@@ -30,22 +66,24 @@ class Align(Enum):
     NONE = "none"
 
 
-class Traffic(Struct, frozen=True, gc=False):
+class Traffic(Record, frozen=True, gc=False):
     """One interface's bandwidth, in bits per second."""
 
-    rx: int = 0
-    tx: int = 0
+    rx: Annotated[int, read_by(rate)] = 0
+    tx: Annotated[int, read_by(rate)] = 0
 
 
-class Group(Struct, frozen=True, gc=False, cache_hash=True):
-    name: str
-    cpus: int = 0
-    smt: bool = False
-    gpus: int = 0
-    nics: tuple[Traffic, ...] = ()
-    hugepages: tuple[tuple[int, int], ...] = ()  # (bytes a page, pages)
-    align: Align = Align.NUMA
-    cpu_policy: Policy | None = None  # None is packed, unless its GPUs span NUMA nodes
+class Group(Record, frozen=True, gc=False, cache_hash=True):
+    name: Annotated[str, _NAME] = ""
+    cpus: _Cpus = 0
+    smt: Flag = False
+    gpus: Annotated[int, count(MAX_GPUS)] = 0
+    nics: Annotated[tuple[Traffic, ...], listed(MAX_NICS, "write it as [{rx: 15G, tx: 50G}]")] = ()
+    # Bytes a page, and pages.
+    hugepages: Annotated[tuple[tuple[int, int], ...], read_by(_hugepages)] = ()
+    align: Annotated[Align, choice(*Align)] = Align.NUMA
+    # None is packed, unless its GPUs span NUMA nodes.
+    cpu_policy: Annotated[Policy | None, choice(*Policy)] = None
 
     @property
     def devices(self) -> int:
@@ -66,16 +104,16 @@ class Group(Struct, frozen=True, gc=False, cache_hash=True):
         return replace(self, name="")
 
 
-class Helpers(Struct, frozen=True, gc=False):
-    cpus: int = 0
-    smt: bool = False
+class Helpers(Record, frozen=True, gc=False):
+    cpus: _Cpus = 0
+    smt: Flag = False
 
 
-class Request(Struct, frozen=True, gc=False, cache_hash=True):
-    groups: tuple[Group, ...] = ()
+class Request(Record, frozen=True, gc=False, cache_hash=True):
+    groups: Annotated[tuple[Group, ...], listed(MAX_GROUPS, _EXAMPLE)] = ()
     helpers: Helpers = Helpers()
-    gpu_model: str | None = None
-    cpu_model: str | None = None
+    gpu_model: Annotated[str | None, _MODEL] = None
+    cpu_model: Annotated[str | None, _MODEL] = None
 
     def parts(self) -> tuple[Group, ...]:
         """The groups, then any helpers as one more."""
@@ -96,80 +134,40 @@ def parse_request(text: str) -> Request:
     """Read the annotation. An InputError names the field at fault."""
     if len(text.encode(errors="replace")) > MAX_BYTES:
         raise InputError("the request is too long", hint=f"the limit is {format_bytes(MAX_BYTES)}B")
-    document = parse_document(text, aliased=MAX_ALIASED_VALUES)
-    fields = Field(document).record("groups", "helpers", "gpuModel", "cpuModel")
-    groups: list[Group] = []
-    for index, item in enumerate(fields["groups"].items(limit=MAX_GROUPS, hint=_EXAMPLE)):
-        group = _group(item, default_name=f"group{index}")
-        if any(group.name == earlier.name for earlier in groups):
-            raise InputError(
-                f"{item.path}.name: {group.name!r} is used twice", hint="give each group its own"
-            )
-        groups.append(group)
-    helpers = fields["helpers"].record("cpus", "smt")
-    request = Request(
-        tuple(groups),
-        Helpers(helpers["cpus"].count(limit=MAX_CPUS), helpers["smt"].flag()),
-        _model(fields["gpuModel"]),
-        _model(fields["cpuModel"]),
-    )
+    outcome = _outcome(text)
+    if isinstance(outcome, Request):
+        return outcome
+    raise InputError(outcome[0], hint=outcome[1])
+
+
+@lru_cache(maxsize=256)
+def _outcome(text: str) -> Request | tuple[str, str]:
+    """Replicas repeat one text, good or bad. A kept exception would keep its frames alive."""
+    try:
+        document = parse_document(text, written=MAX_WRITTEN_VALUES, aliased=MAX_ALIASED_VALUES)
+        return _complete(spelling.read(document, Request))
+    except InputError as error:
+        return error.message, error.hint
+
+
+def _complete(request: Request) -> Request:
+    """Name the groups that have no name, and check what no one field can."""
+    groups: dict[str, Group] = {}
+    for index, group in enumerate(request.groups):
+        if not (group.cpus or group.gpus or group.nics or group.hugepages):
+            hint = "give it cpus, gpus, nics or hugepages"
+            raise FieldError("the group asks for nothing", "groups", index, hint=hint)
+        if (name := group.name or f"group{index}") in groups:
+            hint = "give each group its own"
+            raise FieldError(f"{name!r} is used twice", "groups", index, "name", hint=hint)
+        groups[name] = replace(group, name=name)
     if request.is_empty:
-        raise fields["groups"].error("the request asks for nothing", hint=_EXAMPLE)
+        raise FieldError("the request asks for nothing", "groups", hint=_EXAMPLE)
     # On the node, the helpers are joined as a group of that name.
-    if request.helpers.cpus and any(group.name == "helpers" for group in groups):
-        raise fields["helpers"].error("a group is named helpers too", hint="rename the group")
-    if sum(len(group.nics) for group in groups) > MAX_NICS:
-        raise fields["groups"].error("too many nics in all", hint=f"the limit is {MAX_NICS}")
+    if request.helpers.cpus and "helpers" in groups:
+        raise FieldError("a group is named helpers too", "helpers", hint="rename the group")
+    if sum(len(group.nics) for group in request.groups) > MAX_NICS:
+        raise FieldError("too many nics in all", "groups", hint=f"the limit is {MAX_NICS}")
     if request.gpu_model and not request.gpus:
-        raise fields["gpuModel"].error("no group asks for a GPU", hint="add gpus to a group")
-    return request
-
-
-def _model(field: Field) -> str | None:
-    if len(model := field.text() or "") > MAX_MODEL_LENGTH:
-        raise field.expected("a model name", hint="write it as in the node's labels")
-    return model or None
-
-
-def _group(item: Field, *, default_name: str) -> Group:
-    fields = item.record("name", "cpus", "smt", "gpus", "nics", "hugepages", "align", "cpuPolicy")
-    name = fields["name"].text() or default_name
-    if not _NAME.fullmatch(name):
-        raise fields["name"].expected("a name", hint="use up to 63 letters, digits and -_.")
-    policy = Policy(fields["cpuPolicy"].choice([policy.value for policy in Policy]))
-    nics = fields["nics"].items(limit=MAX_NICS, hint="write it as [{rx: 15G, tx: 50G}]")
-    group = Group(
-        name=name,
-        cpus=fields["cpus"].count(limit=MAX_CPUS),
-        smt=fields["smt"].flag(),
-        gpus=fields["gpus"].count(limit=MAX_GPUS),
-        nics=tuple(map(_traffic, nics)),
-        hugepages=_hugepages(fields["hugepages"]),
-        align=Align(fields["align"].choice([align.value for align in Align])),
-        cpu_policy=None if fields["cpuPolicy"].value is None else policy,
-    )
-    if not (group.cpus or group.gpus or group.nics or group.hugepages):
-        raise item.error("the group asks for nothing", hint="give it cpus, gpus, nics or hugepages")
-    return group
-
-
-def _traffic(item: Field) -> Traffic:
-    fields = item.record("rx", "tx")
-    return Traffic(fields["rx"].bits_per_second(), fields["tx"].bits_per_second())
-
-
-def _hugepages(field: Field) -> tuple[tuple[int, int], ...]:
-    pages: dict[int, int] = {}
-    for key, amount in field.entries(hint="write page size: amount, as {1Gi: 4Gi}"):
-        size = key.size()
-        if size < 4096 or size.bit_count() != 1:
-            raise key.expected("a page size", hint="the usual ones are 2Mi and 1Gi")
-        if size in pages:
-            raise key.error(f"{format_bytes(size)} is given twice", hint="keep one")
-        pages[size], rest = divmod(amount.size(), size)
-        if rest:
-            raise amount.expected(
-                f"a multiple of {format_bytes(size)}",
-                hint=f"give the amount of memory, as {format_bytes(4 * size)} for 4 pages",
-            )
-    return tuple(sorted((size, count) for size, count in pages.items() if count))
+        raise FieldError("no group asks for a GPU", "gpuModel", hint="add gpus to a group")
+    return replace(request, groups=tuple(groups.values()))

@@ -27,15 +27,15 @@ log = logging.getLogger(__name__)
 async def serve(kubeconfig: Path | None, config: Config) -> None:
     """Until cancelled."""
     settings = config.binder
-    namespace = settings.lease_namespace or own_namespace(kubeconfig) or "default"
+    namespace = settings.lease.namespace or own_namespace(kubeconfig) or "default"
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(kubeconfig))
-        await require(client, [*RIGHTS, *lease_rights(namespace, settings.lease_name)])
+        await require(client, [*RIGHTS, *lease_rights(namespace, settings.lease.name)])
         # With a loop and connections of its own, a renewal never queues behind Bindings.
         side = await stack.enter_async_context(LeaseLoop())
         lease_client = await stack.enter_async_context(side.enter(Client(kubeconfig)))
         election = Election(
-            lease_client, namespace, settings.lease_name, seconds=settings.lease_seconds
+            lease_client, namespace, settings.lease.name, seconds=settings.lease.seconds
         )
         replica = Replica(client, config, election, side)
         if settings.listen:
@@ -53,7 +53,7 @@ async def serve(kubeconfig: Path | None, config: Config) -> None:
 
             await stack.enter_async_context(statistics(settings.statistics, replica.state))
         log.info(
-            "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease_name
+            "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease.name
         )
         await replica.run()
 

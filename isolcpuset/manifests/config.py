@@ -2,26 +2,24 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct, convert, field
 
 from isolcpuset.api.request import MAX_GPUS
 from isolcpuset.errors import InputError
-from isolcpuset.manifests.binder_settings import BinderSettings, binder_settings
+from isolcpuset.manifests.binder_settings import BinderSettings
 from isolcpuset.manifests.networks import Networks, read_networks
-from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing import spelling, values
 from isolcpuset.parsing.reader import parse_document, read_text
+from isolcpuset.parsing.spelling import FieldError, text
+from isolcpuset.parsing.values import Record, Text, choice, listed, matching, number, pairs, read_by
 from isolcpuset.placement.hardware.partitions import BUILT_IN, Table
-from isolcpuset.placement.model.selectors import LabelSelector, Requirement
-from isolcpuset.placement.model.settings import DEFAULTS, Ranking, Reservation, Settings
+from isolcpuset.placement.model.settings import DEFAULTS, Ranking, Settings
 from isolcpuset.placement.plugins.objectives import RESOURCES
 
 MAX_BYTES = 1 << 20
 MAX_ENTRIES = 1024
-_PLACEMENT_KEYS = (
-    *("ranking", "resources", "primeResource", "nicShare", "minNicGbps", "gpuQuietSeconds"),
-    *("partitionTables", "reservations"),
-)
 _TABLE_HINT = "list each partition's GPU indexes, as [[0, 1], [2, 3], [0], [1], [2], [3]]"
 
 
@@ -34,99 +32,92 @@ class Config(Struct, frozen=True):
 def load_config(path: Path | str | None) -> Config:
     if path is None:
         return Config()
-    text = read_text(path, limit=MAX_BYTES)
+    content = read_text(path, limit=MAX_BYTES)
     try:
-        fields = Field(parse_document(text)).record(
-            "version", "binder", "networks", *_PLACEMENT_KEYS
-        )
-        if fields["version"].text() not in (None, "1"):
-            raise fields["version"].expected("1", hint="this release reads version 1")
-        return Config(
-            _settings(fields), binder_settings(fields["binder"]), read_networks(fields["networks"])
-        )
+        file = spelling.read(parse_document(content), _File)
     except InputError as error:
         raise error.within(str(path)) from error
+    return Config(convert(file, Settings, from_attributes=True), file.binder, file.networks)
 
 
-def _settings(fields: dict[str, Field]) -> Settings:
-    named = fields["partitionTables"].entries(hint="write name: [[0, 1], [2, 3]]")
-    tables = {name.text() or "": _table(table) for name, table in named}
-    sizes = {len(gpus) for table in (BUILT_IN | tables).values() for gpus in table}
-    items = fields["reservations"].items(limit=MAX_ENTRIES, hint="write a list of reservations")
-    reservations = tuple(_reservation(item, sizes) for item in items)
-    for name, count in Counter(each.name for each in reservations).items():
-        if count > 1:
-            raise fields["reservations"].error(f"{name!r} is used twice", hint="give each its own")
-    resources = DEFAULTS.resources
-    if fields["resources"].value is not None:
-        resources = fields["resources"].count(limit=len(RESOURCES))
-    if not resources:
-        raise fields["resources"].expected(f"1 to {len(RESOURCES)}", hint="the default is 2")
-    return Settings(
-        ranking=Ranking(fields["ranking"].choice([ranking.value for ranking in Ranking])),
-        resources=resources,
-        prime_resource=fields["primeResource"].count(limit=len(RESOURCES) - 1),
-        nic_share=fields["nicShare"].number(DEFAULTS.nic_share, least=0.01, most=1),
-        min_nic_gbps=fields["minNicGbps"].bits_per_second() / 10**9,
-        gpu_quiet_seconds=fields["gpuQuietSeconds"].number(0, most=86400),
-        partition_tables=tables,
-        reservations=reservations,
-    )
-
-
-def _table(field: Field) -> Table:
-    partitions = []
-    for item in field.items(limit=MAX_ENTRIES, hint=_TABLE_HINT):
-        gpus = [gpu.count(limit=MAX_GPUS) for gpu in item.items(limit=MAX_GPUS, hint=_TABLE_HINT)]
-        if not gpus or len(set(gpus)) < len(gpus):
-            raise item.error("a partition is empty, or repeats a GPU", hint=_TABLE_HINT)
-        partitions.append(tuple(sorted(gpus)))
-    if not partitions:
-        raise field.error("the table is empty", hint=_TABLE_HINT)
-    return tuple(dict.fromkeys(partitions))
-
-
-def _reservation(item: Field, sizes: set[int]) -> Reservation:
-    fields = item.record("name", "size", "count", "owners", "namespaces", "nodeSelector")
-    for key in ("name", "size", "count"):
-        if fields[key].text() in (None, "", "0"):
-            raise fields[key].error("is missing or 0", hint="give name, size, count and owners")
-    if (size := fields["size"].count(limit=MAX_GPUS)) not in sizes:
-        raise fields["size"].error(
-            f"no table has a partition of {size}", hint=f"the sizes are {sorted(sizes)}"
-        )
-    reservation = Reservation(
-        name=fields["name"].text() or "",
-        size=size,
-        count=fields["count"].count(limit=1_000_000),
-        owners=_selector(fields["owners"]),
-        namespaces=_words(fields["namespaces"]),
-        node_selector=_labels(fields["nodeSelector"]),
-    )
-    if reservation.owners == LabelSelector() and not reservation.namespaces:
-        raise item.error("every pod would own it", hint="add owners: {matchLabels: {team: a}}")
-    return reservation
-
-
-def _selector(field: Field) -> LabelSelector:
-    fields = field.record("matchLabels", "matchExpressions")
-    rules = []
-    for item in fields["matchExpressions"].items(limit=MAX_ENTRIES, hint="write a list of rules"):
-        rule = item.record("key", "operator", "values")
-        if not (rule["key"].text() and rule["operator"].text()):
-            raise item.error("key or operator is missing", hint="write {key: a, operator: Exists}")
-        operator = rule["operator"].choice(("In", "NotIn", "Exists", "DoesNotExist"))
-        rules.append(Requirement(rule["key"].text() or "", operator, _words(rule["values"])))
-    return LabelSelector(_labels(fields["matchLabels"]), tuple(rules))
-
-
-def _labels(field: Field) -> dict[str, str]:
+def _label(key: object, value: object) -> tuple[str, str]:
     """YAML reads an unquoted `true` as a boolean, which Python would spell `True`."""
-    return {
-        key.text() or "": str(v.value).lower() if isinstance(v.value, bool) else v.text() or ""
-        for key, v in field.entries(hint="write key: value")
-    }
+    return text(key), str(value).lower() if isinstance(value, bool) else text(value)
 
 
-def _words(field: Field) -> tuple[str, ...]:
-    return tuple(item.text() or "" for item in field.items(limit=MAX_ENTRIES, hint="write [a, b]"))
+def _table(name: object, value: object) -> tuple[str, Table]:
+    if not (partitions := spelling.read(value, _Table)):
+        raise InputError("the table is empty", hint=_TABLE_HINT)
+    for index, gpus in enumerate(partitions):
+        if not gpus or len(set(gpus)) < len(gpus):
+            raise FieldError("a partition is empty, or repeats a GPU", index, hint=_TABLE_HINT)
+    return text(name), tuple(dict.fromkeys(tuple(sorted(gpus)) for gpus in partitions))
+
+
+def _not_zero(kind: object) -> Meta:
+    def rule(value: object) -> object:
+        if text(value) in ("", "0"):
+            raise InputError("is missing or 0", hint="give name, size, count and owners")
+        return spelling.read(value, kind)
+
+    return read_by(rule)
+
+
+_LIST = listed(MAX_ENTRIES, "write a list, with `- ` before each entry")
+_Partition = Annotated[
+    tuple[Annotated[int, values.count(MAX_GPUS)], ...], listed(MAX_GPUS, _TABLE_HINT)
+]
+_Table = Annotated[tuple[_Partition, ...], listed(MAX_ENTRIES, _TABLE_HINT)]
+_Tables = Annotated[dict[str, Table], pairs(_table, "write name: [[0, 1], [2, 3]]")]
+_Words = Annotated[tuple[Text, ...], listed(MAX_ENTRIES, "write [a, b]")]
+_Labels = Annotated[dict[str, str], pairs(_label, "write key: value")]
+
+
+class _Rule(Record, frozen=True):
+    key: Text
+    operator: Annotated[str, choice("In", "NotIn", "Exists", "DoesNotExist")]
+    values: _Words = ()
+
+
+class _Owners(Record, frozen=True):
+    match_labels: _Labels = field(default_factory=dict)
+    match_expressions: Annotated[tuple[_Rule, ...], _LIST] = ()
+
+
+class _Reservation(Record, frozen=True):
+    name: Annotated[str, _not_zero(Text)]
+    size: Annotated[int, values.count(MAX_GPUS, least=1)]
+    count: Annotated[int, _not_zero(Annotated[int, values.count(1_000_000)])]
+    owners: _Owners = _Owners()
+    namespaces: _Words = ()
+    node_selector: _Labels = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.owners == _Owners() and not self.namespaces:
+            raise InputError("every pod would own it", hint="add owners: {matchLabels: {team: a}}")
+
+
+class _File(Record, frozen=True):
+    version: Annotated[str, matching("1", "1", "this release reads version 1")] = "1"
+    binder: BinderSettings = BinderSettings()
+    networks: Annotated[Networks, read_by(read_networks)] = Networks()
+    ranking: Annotated[Ranking, choice(*Ranking)] = DEFAULTS.ranking
+    resources: Annotated[int, values.count(len(RESOURCES), least=1)] = DEFAULTS.resources
+    prime_resource: Annotated[int, values.count(len(RESOURCES) - 1)] = 0
+    nic_share: Annotated[float, number(0.01, 1, default=DEFAULTS.nic_share)] = DEFAULTS.nic_share
+    min_nic_gbps: Annotated[float, read_by(lambda value: values.rate(value) / 10**9)] = 0
+    gpu_quiet_seconds: Annotated[float, number(0, 86400, default=0)] = 0
+    partition_tables: _Tables = field(default_factory=dict)
+    reservations: Annotated[tuple[_Reservation, ...], _LIST] = ()
+
+    def __post_init__(self) -> None:
+        tables = (BUILT_IN | self.partition_tables).values()
+        sizes = sorted({len(gpus) for table in tables for gpus in table})
+        names = Counter(each.name for each in self.reservations)
+        for index, each in enumerate(self.reservations):
+            if each.size not in sizes:
+                problem, hint = f"no table has a partition of {each.size}", f"the sizes are {sizes}"
+                raise FieldError(problem, "reservations", index, "size", hint=hint)
+            if names[each.name] > 1:
+                problem = f"{each.name!r} is used twice"
+                raise FieldError(problem, "reservations", hint="give each its own")

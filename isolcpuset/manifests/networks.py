@@ -3,14 +3,15 @@
 import re
 from collections.abc import Sequence
 from itertools import count
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Struct
 
 from isolcpuset.api.allocation import NicGrant
 from isolcpuset.errors import InputError
-from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing import spelling
+from isolcpuset.parsing.values import Record, boolean, matching
 
 NETWORKS_ANNOTATION = "k8s.v1.cni.cncf.io/networks"
 MAX_NAME = 253
@@ -19,7 +20,12 @@ _LABEL = "[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _SHORT = re.compile(
     rf"(?:(?P<namespace>{_LABEL})?\s*/)?\s*(?P<name>{_LABEL})\s*(?:@\s*([^\s@/]{{0,15}}))?"
 )
-_TEMPLATE = re.compile(r"(?:[-a-z0-9]|\{(?:nic|device|node)\})+")
+_TEMPLATE = matching(
+    r"(?!-+$)(?:[-a-z0-9]|\{(?:nic|device|node)\})*",
+    "a name",
+    'use a-z, 0-9, -, {nic}, {device} and {node}, as "vf-{device}"',
+)
+_NAMESPACE = matching(f"(?!.{{64}})({_LABEL})?", "a namespace", "leave it out for the pod's own")
 _STEM = "isol"  # Multus calls an unnamed interface net1, net2 and so on
 _OURS = re.compile(rf"{_STEM}[0-9]+")
 _HINT = 'write namespace/name@interface, ... or [{"name": "..."}]'
@@ -35,21 +41,16 @@ class Networks(Struct, frozen=True):
     namespace: str | None = None  # None is the pod's
 
 
-def read_networks(field: Field) -> Networks:
-    if field.value is None:
-        return Networks()
-    if not isinstance(field.value, dict):
-        return Networks(enabled=field.flag())
-    fields = field.record("definition", "namespace")
-    definition = fields["definition"].text() or Networks().definition
-    if not _TEMPLATE.fullmatch(definition) or not definition.strip("-"):
-        raise fields["definition"].expected(
-            "a name", hint='use a-z, 0-9, -, {nic}, {device} and {node}, as "vf-{device}"'
-        )
-    namespace = fields["namespace"].text() or None
-    if namespace and not (re.fullmatch(_LABEL, namespace) and len(namespace) < 64):
-        raise fields["namespace"].expected("a namespace", hint="leave it out for the pod's own")
-    return Networks(definition=definition, namespace=namespace)
+class _Section(Record, frozen=True):
+    definition: Annotated[str, _TEMPLATE] = Networks().definition
+    namespace: Annotated[str | None, _NAMESPACE] = None
+
+
+def read_networks(value: object) -> Networks:
+    if not isinstance(value, dict):
+        return Networks(enabled=boolean(value))
+    section = spelling.read(value, _Section)
+    return Networks(definition=section.definition, namespace=section.namespace)
 
 
 def may_name_device(text: str) -> bool:

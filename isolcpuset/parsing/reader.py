@@ -60,10 +60,12 @@ def without_marks(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
-def parse_documents(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> list[Any]:
+def parse_documents(
+    text: str, *, written: int = MAX_BYTES, aliased: int = MAX_ALIASED_VALUES
+) -> list[Any]:
     """Every document of a YAML or JSON text, leaving out empty ones.
 
-    Its aliases may expand to `aliased` values in all.
+    YAML, which is slow to build, may have `written` values, and aliases of `aliased` more.
     """
     text = without_marks(text)
     if text.lstrip().startswith(("{", "[")):
@@ -72,7 +74,7 @@ def parse_documents(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> list[Any
         except (ValueError, RecursionError):
             pass  # YAML's flow style starts the same way, and its parser names the line
     try:
-        _check_events(text, aliased)
+        _check_events(text, written, aliased)
         return [item for item in yaml.load_all(text, _Loader) if item is not None]
     except yaml.MarkedYAMLError as error:
         if "nesting depth" in str(error.problem):  # libyaml reads ahead, to a limit of its own
@@ -85,9 +87,9 @@ def parse_documents(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> list[Any
         raise InputError(" ".join(str(error).split()), hint="write YAML or JSON") from error
 
 
-def parse_document(text: str, *, aliased: int = MAX_ALIASED_VALUES) -> Any:
+def parse_document(text: str, **limits: int) -> Any:
     """The one document of a text, or None. Mappings that share no key may be split by `---`."""
-    documents = parse_documents(text, aliased=aliased)
+    documents = parse_documents(text, **limits)
     if len(documents) < 2:
         return documents[0] if documents else None
     found, hint = f"found {len(documents)} documents", "keep one, without `---`"
@@ -151,12 +153,16 @@ def _too_deep() -> InputError:
     return InputError(f"nested deeper than {MAX_DEPTH} levels", hint="flatten it")
 
 
-def _check_events(text: str, most_aliased: int) -> None:
+def _check_events(text: str, most_written: int, most_aliased: int) -> None:
     """Refuse deep nesting, alias bombs and all but plain data, before anything is built."""
     open_nodes: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    values = aliased = 0
+    values = written = aliased = 0
     for event in yaml.parse(text, _Parser):
+        if (written := written + isinstance(event, yaml.NodeEvent)) > most_written:
+            raise InputError(
+                f"it has over {most_written} keys and values", hint="shorten it, or write JSON"
+            )
         if (tag := getattr(event, "tag", None)) not in _PLAIN_TAGS:
             raise InputError(
                 f"line {event.start_mark.line + 1 if event.start_mark else 1}: "

@@ -2,14 +2,15 @@
 
 import difflib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from fractions import Fraction
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
+from isolcpuset.command import printable
 from isolcpuset.errors import InputError
 
 RATE_HINT = "write bits per second, as 15G, 15 Gbps or 500M; a bare number is Gb/s"
@@ -28,6 +29,38 @@ _NUMBER = re.compile(r"\s*(?:\+|(-))?0{0,30}([0-9]{1,30}(?:\.[0-9]{1,30})?)\s*")
 _SEPARATORS = str.maketrans("", "", "-_ ")
 
 Rule = Callable[[Any], Any]
+
+
+class FieldError(InputError):
+    """A fault at a path of keys and indexes, as in `groups[0].cpus: ...`."""
+
+    def __init__(self, problem: str, *path: str | int, hint: str) -> None:
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        super().__init__(f"{place.removeprefix('.')}: {problem}" if path else problem, hint=hint)
+        self.problem, self.path = problem, path
+
+
+def under(step: str | int, error: InputError) -> FieldError:
+    """The same error, one key or index further from the top."""
+    step = step[:40] if isinstance(step, str) else step
+    if isinstance(error, FieldError):
+        return FieldError(error.problem, step, *error.path, hint=error.hint)
+    return FieldError(error.message, step, hint=error.hint)
+
+
+def expected(what: str, value: object, *path: str | int, hint: str) -> FieldError:
+    shapes = {dict: "a mapping", list: "a list", type(None): "nothing"}
+    found = shapes.get(type(value)) or repr(text(value)[:40])
+    return FieldError(f"expected {what}, found {found}", *path, hint=hint)
+
+
+def text(value: object) -> str:
+    """A scalar as one line that is safe to quote in an event."""
+    if isinstance(value, dict | list):
+        raise expected("a single value", value, hint="remove the brackets or the nesting")
+    if isinstance(value, int) and value.bit_length() > 256:
+        return "a huge number"  # which str() may refuse to spell
+    return "" if value is None else printable(" ".join(str(value).split()))
 
 
 def spelled(word: str, options: Collection[str]) -> str | None:
@@ -80,33 +113,36 @@ class Speller:
     """Respells a parsed document as msgspec expects it for a type, and drops null fields.
 
     `rules` respell the strings of the fields that they name. What cannot be respelled stays as it
-    is, for msgspec to judge.
+    is, for msgspec to judge. Our own formats say more in their types, with `values.py`, and are
+    refused in our own words: see `read`.
     """
 
     def __init__(self, rules: Mapping[str, Rule] | None = None) -> None:
         self._rules = rules or {}
         self._for_type = cache(lambda kind: self._compile(inspect.type_info(kind), ""))
 
-    def respell(self, document: object, kind: type[msgspec.Struct]) -> Any:
+    def respell(self, document: object, kind: Any) -> Any:
         return self._for_type(kind)(document)
 
     def _compile(self, kind: inspect.Type, field: str) -> Rule:
         match kind:
+            case inspect.Metadata(extra={"rule": rule}):
+                return rule  # type: ignore[no-any-return]
+            case inspect.Metadata(type=inner, extra={"around": around}):
+                return partial(around, self._compile(inner, field))
             case inspect.StructType(fields=fields):
-                return _record(
-                    {f.encode_name: self._compile(f.type, f.encode_name) for f in fields}
-                )
+                rules = {f.encode_name: self._compile(f.type, f.encode_name) for f in fields}
+                return _record(kind, rules)
             case inspect.UnionType(types=(inspect.StrType(), inspect.IntType(), *_)):
                 pass  # it takes a name or a number as it is
             case inspect.UnionType(types=types):
                 return self._compile(types[0], field)
             case inspect.VarTupleType(item_type=inner):
-                rule = self._compile(inner, field)
-                return _only(list, lambda items: [rule(item) for item in items])
+                return _only(list, partial(items, self._compile(inner, field)))
             case inspect.DictType():
                 return _only(dict, lambda pairs: {k: v for k, v in pairs.items() if v is not None})
-            case _ if field in self._rules:
-                return _only(str | bool, lambda word: self._apply(field, word))
+            case _ if field in self._rules:  # YAML reads the word of `status: True` as a boolean
+                return _only(str | bool, lambda word: self._rules[field](str(word)))
             case inspect.BoolType():
                 return _only(str, lambda word: word if flag(word) is None else flag(word))
             case inspect.IntType() | inspect.FloatType():
@@ -115,12 +151,13 @@ class Speller:
                 return _as_text
         return lambda value: value
 
-    def _apply(self, field: str, word: str | bool) -> Any:
-        """YAML reads the word of `status: True` as a boolean."""
-        try:
-            return self._rules[field](str(word))
-        except InputError as error:
-            raise error.within(field) from error
+
+_SPELLER = Speller()
+
+
+def read(document: object, kind: Any) -> Any:
+    """A value of a type from `values.py`. Every error has a path, a `__post_init__`'s too."""
+    return _SPELLER.respell(document, kind)
 
 
 def _as_number(word: str) -> str:
@@ -136,21 +173,47 @@ def _only(kind: Any, rule: Rule) -> Rule:
     return lambda value: rule(value) if isinstance(value, kind) else value
 
 
-def _record(rules: Mapping[str, Rule]) -> Rule:
+def items(rule: Rule, values: Iterable[Any]) -> list[Any]:
+    respelled = []
+    for index, item in enumerate(values):
+        try:
+            respelled.append(rule(item))
+        except InputError as error:
+            raise under(index, error) from None
+    return respelled
+
+
+def _record(kind: inspect.StructType, rules: Mapping[str, Rule]) -> Rule:
     names = {_fold(name): name for name in rules}
+    required = [field.encode_name for field in kind.fields if field.required]
+    closed = kind.forbid_unknown_fields
 
     def respell(pairs: dict[Any, Any]) -> dict[Any, Any]:
         record = {}
         for key, value in pairs.items():
-            if value is None:
-                continue
-            name = key if key in rules or not isinstance(key, str) else names.get(_fold(key), key)
-            if name in record:
-                raise InputError(f"{name} is given twice", hint="keep one")
-            record[name] = rules[name](value) if name in rules else value
+            name = key if key in rules else names.get(_fold(text(key) if closed else str(key)))
+            try:
+                if name is None and closed:
+                    raise InputError("unknown key", hint=nearest(text(key), rules))
+                if name is None or (value is None and not closed):
+                    continue
+                if name in record:
+                    raise InputError(f"{name} is given twice", hint="keep one")
+                record[name] = None if value is None else rules[name](value)
+            except InputError as error:
+                raise under(text(key) or repr(key), error) from None
         return record
 
-    return _only(dict, respell)
+    def build(value: object) -> object:
+        if not isinstance(value, dict | None):
+            raise expected("a mapping", value, hint=f"its keys are {', '.join(rules)}")
+        record = {k: v for k, v in respell(value or {}).items() if v not in (None, "", [])}
+        for name in required:
+            if name not in record:
+                raise FieldError("is missing", name, hint=f"each needs {', '.join(required)}")
+        return msgspec.convert(record, kind.cls)
+
+    return build if closed else _only(dict, respell)
 
 
 def _fold(word: str) -> str:

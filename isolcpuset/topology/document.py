@@ -19,6 +19,7 @@ from isolcpuset.topology.model import Topology
 
 VERSION = 1
 MAX_BYTES = 16 << 20
+MAX_YAML_VALUES = 200_000  # 8,192 CPUs take 90,000
 _HINT = "`isolcpuset topology --json` prints a valid topology"
 _PAGE_SIZE = re.compile(r"[1-9][0-9]{0,17}(Ki|Mi|Gi|Ti|k|M|G|T)?")
 
@@ -65,7 +66,7 @@ def load(path: Path | str) -> Topology:
 
 
 def parse(text: str) -> Topology:
-    return from_document(_SPELLER.respell(parse_document(text), _File))
+    return from_document(_SPELLER.respell(parse_document(text, written=MAX_YAML_VALUES), _File))
 
 
 def _gbps(word: str) -> float | str:

@@ -1,17 +1,21 @@
 """`volcano-admission.conf`. What would make the API server refuse a group's pods is refused."""
 
 import json
-import re
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
+from typing import Annotated, Any
 
 import msgspec
 import yaml
+from msgspec.structs import force_setattr
 
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.affinity import Affinity
-from isolcpuset.parsing.fields import Field
+from isolcpuset.parsing import spelling
 from isolcpuset.parsing.reader import parse_document, read_text, without_marks
+from isolcpuset.parsing.spelling import FieldError, expected, read, under
+from isolcpuset.parsing.values import Record, Text, choose, count, listed, matching, pairs, read_by
 from isolcpuset.webhook.groups import Json, ResourceGroup
 
 DEFAULT_ANNOTATION = "volcano.sh/resource-group"
@@ -45,121 +49,145 @@ def load_groups(path: Path) -> tuple[ResourceGroup, ...]:
 
 def parse_groups(text: str) -> tuple[ResourceGroup, ...]:
     text = without_marks(text)
-    document = Field(_as_text(text))
+    document = _as_text(text)
     try:
-        listed = document.record("resourceGroups")["resourceGroups"]
-        return tuple(map(_group, listed.items(limit=MAX_ENTRIES, hint="start each with `- `")))
-    except InputError as error:
-        raise error.within(f"line {_line(text, error.message)}") from error
+        return tuple(group.resolved() for group in read(document, _File).resource_groups)
+    except FieldError as error:
+        raise error.within(f"line {_line(text, error.path)}") from error
 
 
 def _as_text(text: str) -> object:
     parsed = parse_document(text)  # which refuses duplicate keys and alias bombs
-    for spelling in (text, text.expandtabs()):  # this loader takes tabs in fewer places
+    for spelt in (text, text.expandtabs()):  # this loader takes tabs in fewer places
         with suppress(yaml.YAMLError, RecursionError):
-            return next(filter(None, yaml.load_all(spelling, _TextLoader)), parsed)
+            return next(filter(None, yaml.load_all(spelt, _TextLoader)), parsed)
     return parsed
 
 
-def _line(text: str, message: str) -> int:
-    """Of the deepest value on the path that the message starts with."""
+def _line(text: str, path: tuple[str | int, ...]) -> int:
+    """Of the deepest value on the path that the file has."""
     try:
-        node = next(yaml.compose_all(text.expandtabs(), yaml.SafeLoader))
+        node = start = next(yaml.compose_all(text.expandtabs(), yaml.SafeLoader))
     except (yaml.YAMLError, RecursionError):  # not all JSON is YAML
         return 1
-    path, line = "", node.start_mark.line
-    while True:
-        children = []
+    for step in path:
+        children: dict[str | int, Any] = {}
         if isinstance(node, yaml.MappingNode):
-            stem = f"{path}." if path else ""
-            children = [(stem + str(key.value)[:40], key, value) for key, value in node.value]
+            children = {str(key.value)[:40]: (key, value) for key, value in node.value}
         elif isinstance(node, yaml.SequenceNode):
-            children = [(f"{path}[{n}]", item, item) for n, item in enumerate(node.value)]
-        on_path = [c for c in children if message.startswith(tuple(c[0] + end for end in ".[:"))]
-        if not on_path:
-            return int(line) + 1
-        path, start, node = max(on_path, key=lambda child: len(child[0]))
-        line = start.start_mark.line
+            children = {index: (item, item) for index, item in enumerate(node.value)}
+        if step not in children:
+            break
+        start, node = children[step]
+    return int(start.start_mark.line) + 1
 
 
-def _group(item: Field) -> ResourceGroup:
-    fields = item.record(
-        "resourceGroup", "object", "labels", "affinity", "tolerations", "schedulerName"
-    )
-    name, target = fields["resourceGroup"].text(), fields["object"].record("key", "value")
-    values = target["value"].items(limit=MAX_ENTRIES, hint="write [a, b]")
-    namespaces, annotations = [], []
-    if not target["key"].text():
-        if values:
-            raise target["key"].error("is missing", hint="write namespace or annotation")
-        if not name:
-            raise item.error("no pod could match", hint="give it a resourceGroup or an object")
-        annotations = [(DEFAULT_ANNOTATION, name)]
-    elif target["key"].choice(("namespace", "annotation")) == "namespace":
-        namespaces = [value.text() or "" for value in values]
-    else:
-        annotations = [pair for value in values for pair in _annotations(value)]
-    labels = fields["labels"].entries(hint="write key: value")
-    tolerations = fields["tolerations"].items(limit=MAX_ENTRIES, hint="start each with `- `")
-    return ResourceGroup(
-        namespaces=frozenset(namespaces),
-        annotations=frozenset(annotations),
-        labels={_name(key, _KEY): _name(value, f"({_WORD})?") for key, value in labels},
-        affinity=_affinity(fields["affinity"]),
-        tolerations=tuple(map(_toleration, tolerations)),
-        scheduler_name=_name(fields["schedulerName"], f"({_DOMAIN})?"),
-    )
-
-
-def _annotations(item: Field) -> list[tuple[str, str]]:
+def _annotations(value: object) -> list[tuple[str, str]]:
     """Each item is a YAML document of its own, so its value may be quoted."""
     try:
-        pairs = _as_text(item.value) if isinstance(item.value, str) else item.value
+        found = _as_text(value) if isinstance(value, str) else value
     except InputError:
-        pairs = None
-    if not (isinstance(pairs, dict) and pairs) or any(
-        isinstance(value, dict | list) for value in pairs.values()
+        found = None
+    if not (isinstance(found, dict) and found) or any(
+        isinstance(item, dict | list) for item in found.values()
     ):
-        raise item.expected('"key: value"', hint="put a space after the colon")
-    return [(str(key), str(value or "")) for key, value in pairs.items()]
+        raise expected('"key: value"', value, hint="put a space after the colon")
+    return [(str(key), str(item or "")) for key, item in found.items()]
 
 
-def _affinity(field: Field) -> Json | None:
-    if field.value in (None, ""):
+def _affinity(value: object) -> Json | None:
+    if not isinstance(value, str):
+        raise expected("a string", value, hint=_AFFINITY_HINT)
+    if not value:
         return None
-    if not isinstance(field.value, str):
-        raise field.expected("a string", hint=_AFFINITY_HINT)
     try:
-        parsed = msgspec.json.decode(field.value)
-        kinds = Field(parsed, field.path).record("nodeAffinity", "podAffinity", "podAntiAffinity")
-        affinity = {key: kind.value for key, kind in kinds.items() if kind.value is not None}
-        msgspec.json.decode(json.dumps(affinity), type=Affinity)
+        kinds = msgspec.to_builtins(read(msgspec.json.decode(value), _Affinity))
+        msgspec.json.decode(json.dumps(kinds), type=Affinity)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
-        raise field.error(str(error), hint=_AFFINITY_HINT) from error
-    return affinity
+        raise InputError(str(error), hint=_AFFINITY_HINT) from error
+    return dict(kinds)
 
 
-def _toleration(item: Field) -> Json:
-    fields = item.record("key", "operator", "value", "effect", "tolerationSeconds")
-    words = {
-        "key": _name(fields["key"], f"({_KEY})?"),
-        "operator": fields["operator"].text() and fields["operator"].choice(("Equal", "Exists")),
-        "value": _name(fields["value"], f"({_WORD})?"),
-        "effect": fields["effect"].text() and fields["effect"].choice(_EFFECTS),
-    }
-    if words["operator"] == "Exists" and words["value"]:
-        raise fields["value"].error("Exists takes no value", hint="remove it, or write Equal")
-    if words["operator"] != "Exists" and not words["key"]:
-        raise fields["key"].error("is missing", hint="name the taint, or write operator: Exists")
-    toleration: Json = {key: word for key, word in words.items() if word}
-    if (seconds := fields["tolerationSeconds"]).value is not None:
-        if words["effect"] != "NoExecute":
-            raise seconds.error("needs effect: NoExecute", hint="remove it, or set that effect")
-        toleration["tolerationSeconds"] = seconds.count(limit=999_999_999)
-    return toleration
+def _name(pattern: str) -> msgspec.Meta:
+    return matching(pattern, "a Kubernetes name", "use letters and digits, with - or . inside")
 
 
-def _name(field: Field, pattern: str) -> str:
-    if not re.fullmatch(pattern, text := field.text() or ""):
-        raise field.expected("a Kubernetes name", hint="use letters and digits, with - or . inside")
-    return text
+def _any_or(*options: str) -> msgspec.Meta:
+    return read_by(lambda value: spelling.text(value) and choose(value, options))
+
+
+def _label(key: object, value: object) -> tuple[str, str]:
+    return read(spelling.text(key), _LabelKey), read(value, _Value) or ""
+
+
+_LabelKey = Annotated[str, _name(_KEY)]
+_Value = Annotated[str, _name(f"({_WORD})?")]
+_Labels = Annotated[dict[str, str], pairs(_label, "write key: value")]
+_Rules = Annotated[Json | None, pairs(lambda *pair: pair, _AFFINITY_HINT)]
+_ENTRIES = listed(MAX_ENTRIES, "start each with `- `")
+
+
+class _Affinity(Record, frozen=True, omit_defaults=True):
+    node_affinity: _Rules = None
+    pod_affinity: _Rules = None
+    pod_anti_affinity: _Rules = None
+
+
+class _Toleration(Record, frozen=True, omit_defaults=True):
+    key: Annotated[str, _name(f"({_KEY})?")] = ""
+    operator: Annotated[str, _any_or("Equal", "Exists")] = ""
+    value: _Value = ""
+    effect: Annotated[str, _any_or(*_EFFECTS)] = ""
+    toleration_seconds: Annotated[int | None, count(999_999_999)] = None
+
+    def __post_init__(self) -> None:
+        if self.operator == "Exists" and self.value:
+            raise FieldError("Exists takes no value", "value", hint="remove it, or write Equal")
+        if self.operator != "Exists" and not self.key:
+            raise FieldError("is missing", "key", hint="name the taint, or write operator: Exists")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            hint = "remove it, or set that effect"
+            raise FieldError("needs effect: NoExecute", "tolerationSeconds", hint=hint)
+
+
+class _Object(Record, frozen=True):
+    key: Annotated[str, _any_or("namespace", "annotation")] = ""
+    value: Annotated[tuple[Any, ...], listed(MAX_ENTRIES, "write [a, b]")] = ()
+
+    def __post_init__(self) -> None:
+        if self.value and not self.key:
+            raise FieldError("is missing", "key", hint="write namespace or annotation")
+        rule = spelling.text if self.key == "namespace" else _annotations
+        try:
+            force_setattr(self, "value", spelling.items(rule, self.value))
+        except InputError as error:
+            raise under("value", error) from None
+
+
+class _Group(Record, frozen=True):
+    resource_group: Text = ""
+    object: _Object = _Object()
+    labels: _Labels = msgspec.field(default_factory=dict)
+    affinity: Annotated[Json | None, read_by(_affinity)] = None
+    tolerations: Annotated[tuple[_Toleration, ...], _ENTRIES] = ()
+    scheduler_name: Annotated[str, _name(f"({_DOMAIN})?")] = ""
+
+    def __post_init__(self) -> None:
+        if not (self.object.key or self.resource_group):
+            raise InputError("no pod could match", hint="give it a resourceGroup or an object")
+
+    def resolved(self) -> ResourceGroup:
+        key, values = self.object.key, self.object.value
+        annotations = chain(*values) if key else [(DEFAULT_ANNOTATION, self.resource_group)]
+        return ResourceGroup(
+            namespaces=frozenset(values if key == "namespace" else ()),
+            annotations=frozenset(() if key == "namespace" else annotations),
+            labels=self.labels,
+            affinity=self.affinity,
+            tolerations=tuple(msgspec.to_builtins(self.tolerations)),
+            scheduler_name=self.scheduler_name,
+        )
+
+
+class _File(Record, frozen=True):
+    resource_groups: Annotated[tuple[_Group, ...], _ENTRIES] = ()

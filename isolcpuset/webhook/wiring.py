@@ -15,8 +15,9 @@ from isolcpuset.api.request import Request, parse_request
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.handover import NO_GPUS
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.parsing.fields import Field
 from isolcpuset.parsing.quantity import format_bytes, parse_quantity
+from isolcpuset.parsing.spelling import expected
+from isolcpuset.parsing.values import choose
 from isolcpuset.rpc.paths import PUBLIC_DIR
 from isolcpuset.webhook.groups import Json, tolerate
 
@@ -34,7 +35,7 @@ def wire(spec: Json, annotations: Mapping[str, str]) -> list[str]:
         raise error.within(f"invalid {REQUEST_ANNOTATION}") from error
     if not spec.get("containers"):
         return []  # the API server says so next
-    auto = Field(annotations.get(JOIN), f"invalid {JOIN}").choice(("manual", "auto")) == "auto"
+    auto = choose(annotations.get(JOIN, "manual"), ("manual", "auto"), f"invalid {JOIN}") == "auto"
     main = _main_container(spec["containers"], annotations, auto=auto)
     if not spec.get("nodeName") and spec.get("schedulerName") in (None, "", "default-scheduler"):
         spec["schedulerName"] = SCHEDULER_NAME
@@ -59,8 +60,8 @@ def _main_container(containers: list[Json], annotations: Mapping[str, str], *, a
             return container
     if auto:
         names = ", ".join(container.get("name", "") for container in containers)
-        field = Field(name, f"invalid {JOIN_CONTAINER}")
-        raise field.expected("a container's name", hint=f"choose from {names}")
+        place = f"invalid {JOIN_CONTAINER}"
+        raise expected("a container's name", name, place, hint=f"choose from {names}")
     return containers[0]
 
 

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from isolcpuset.api import request
 from isolcpuset.api.policy import Policy
 from isolcpuset.api.request import Align, Group, Helpers, Request, Traffic, parse_request
 from isolcpuset.errors import InputError
@@ -116,6 +117,16 @@ def test_a_bad_field_is_named(group, field, words):
 def test_a_bad_request_is_refused(text, words):
     with pytest.raises(InputError, match=words):
         parse_request(text)
+
+
+def test_replicas_of_a_bad_request_are_read_once(monkeypatch):
+    reads = []
+    real = request.parse_document
+    monkeypatch.setattr(request, "parse_document", lambda *a, **k: reads.append(a) or real(*a, **k))
+    for _ in range(100):
+        with pytest.raises(InputError, match=r"groups\[0\].cpu: unknown key; did you mean cpus"):
+            parse_request("groups: [{cpu: 1}] # of a hundred replicas")
+    assert len(reads) == 1
 
 
 KEYS = st.sampled_from(["cpus", "smt", "gpus", "nics", "rx", "hugepages", "1Gi", "name", "\ud800"])

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from isolcpuset.binder import service
-from isolcpuset.manifests.binder_settings import BinderSettings
+from isolcpuset.manifests.binder_settings import BinderSettings, LeaseSettings
 from isolcpuset.manifests.config import Config
 from rig.process import wait_for
 from tests.kube.sandbox import sandbox_in
@@ -49,7 +49,5 @@ def test_a_term(control_plane, tmp_path, monkeypatch, holder, stop_in, settled, 
         leases = f"/apis/coordination.k8s.io/v1/namespaces/{box.name}/leases"
         spec = {"holderIdentity": holder, "leaseDurationSeconds": 1}
         box.create(leases, {"metadata": {"name": "a"}, "spec": spec})
-        asyncio.run(
-            scenario(Config(binder=BinderSettings(lease_name="a", lease_namespace=box.name)))
-        )
+        asyncio.run(scenario(Config(binder=BinderSettings(lease=LeaseSettings("a", box.name)))))
         assert (taken, not record()["holderIdentity"]) == (steps, released)

@@ -24,8 +24,8 @@ from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.files import parse_objects
 from isolcpuset.manifests.networks import own_entries
 from isolcpuset.parsing import reader
-from isolcpuset.parsing.fields import Field
 from isolcpuset.parsing.quantity import parse_quantity
+from isolcpuset.parsing.values import rate
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.serving.address import address
 from isolcpuset.simulator.simulation import simulate
@@ -96,8 +96,8 @@ def parsers(folder):
         "cpu list": (lambda text: CpuSet.parse(text, last=63), "0-15:2/4, 20 - 22,60-N"),
         "cpu mask": (lambda text: list(CpuSet.parse_mask(text)), "f,00000000,0000ff00"),
         "quantity": (parse_quantity, "1.5Gi"),
-        "rate": (lambda text: Field(text).bits_per_second(), "15.5 Gb/s"),
-        "address": (lambda text: address(Field(text)), "[::1]:9090"),
+        "rate": (rate, "15.5 Gb/s"),
+        "address": (address, "[::1]:9090"),
         "request": (parse_request, samples.REQUEST),
         "allocation": (hold, samples.ALLOCATION),
         "topology": (lambda text: labels.encode(document.parse(text)), samples.TOPOLOGY),

@@ -25,7 +25,6 @@ from isolcpuset.host.cpus import parse_isolcpus
 from isolcpuset.manifests.files import parse_objects
 from isolcpuset.manifests.networks import own_entries
 from isolcpuset.parsing import spelling
-from isolcpuset.parsing.fields import Field
 from isolcpuset.parsing.quantity import format_bytes, parse_quantity
 from isolcpuset.placement.plugins.objectives import NAMES, RESOURCES
 from isolcpuset.serving.address import Address, address
@@ -73,7 +72,7 @@ def test_rates(megabits, space, unit):
 
 @given(st.ip_addresses().map(str) | names | st.just(""), st.integers(0, 65535))
 def test_addresses(host, port):
-    assert address(Field(str(Address(host, port)))) == (host, port)
+    assert address(str(Address(host, port))) == (host, port)
 
 
 @given(

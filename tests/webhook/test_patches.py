@@ -83,7 +83,7 @@ def test_every_value_of_a_key_matches_and_scalars_keep_their_text(value, hit):
     ("entry", "cause"),
     [
         ("affinity: '{\"nodeAffinity\": '", "affinity: Input data was truncated"),
-        ("affinity: '{\"nodeAffinity\": 3}'", "affinity: Expected `object`"),
+        ("affinity: '{\"nodeAffinity\": 3}'", "affinity.nodeAffinity: expected a mapping"),
         ("affinity: '{\"nodeAfinity\": {}}'", "did you mean nodeAffinity?"),
         ("label: {a: b}", "did you mean labels?"),
         ("labels: {a: b c}", "labels.a: expected a Kubernetes name"),

@@ -37,7 +37,6 @@ def command(
 
     from isolcpuset.binder.service import serve
     from isolcpuset.manifests.config import load_config
-    from isolcpuset.parsing.fields import Field
     from isolcpuset.serving.address import address
     from isolcpuset.serving.logs import start_logging
     from isolcpuset.serving.tasks import run_until_signal
@@ -45,8 +44,8 @@ def command(
     loaded = load_config(config)
     settings = replace(
         loaded.binder,
-        listen=address(Field(listen, "--listen")) or loaded.binder.listen,
-        statistics=address(Field(statistics, "--statistics")) or loaded.binder.statistics,
+        listen=address(listen, "--listen") or loaded.binder.listen,
+        statistics=address(statistics, "--statistics") or loaded.binder.statistics,
         log_format=log_format or loaded.binder.log_format,
     )
     start_logging(settings.log_format, settings.log_level)

@@ -39,14 +39,13 @@ def command(
 
     from isolcpuset.extender.service import serve
     from isolcpuset.extender.settings import load_settings
-    from isolcpuset.parsing.fields import Field
     from isolcpuset.serving.address import Address, address
     from isolcpuset.serving.logs import start_logging
     from isolcpuset.serving.tasks import run_until_signal
 
     settings = load_settings(config, os.environ)
     default = None if assess else Address("127.0.0.1", settings.port)
-    where = address(Field(listen, "--listen")) or default
+    where = address(listen, "--listen") or default
     start_logging("text", settings.logging_level)
     main = serve(settings, listen=where, kubeconfig=kubeconfig, watch=watch, assess=assess)
     run_until_signal(main, run=uvloop.run)

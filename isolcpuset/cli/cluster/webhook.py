@@ -24,13 +24,12 @@ def command(*, config: Path | None, listen: str, tls_cert: Path, tls_key: Path) 
           --tls-cert tls.crt --tls-key tls.key
     """
     # `isolcpuset --help` loads this module, and has no use for aiohttp.
-    from isolcpuset.parsing.fields import Field
     from isolcpuset.serving.address import address
     from isolcpuset.serving.logs import start_logging
     from isolcpuset.serving.tasks import run_until_signal
     from isolcpuset.webhook.server import serve
 
-    where = address(Field(listen, "--listen"))
+    where = address(listen, "--listen")
     assert where is not None
     start_logging("text", "info")
     run_until_signal(serve(where, config=config, cert=tls_cert, key=tls_key))
