@@ -15,7 +15,7 @@ from isolcpuset.discovery.hints import Hints, hint_options
 from isolcpuset.errors import InputError
 from isolcpuset.topology.labels import as_lines
 from nfd_hooks.hotplug import Uevents, wait_for_round
-from nfd_hooks.outlets import FeaturesFile, LastSeenFile, Outlet
+from nfd_hooks.outlets import FILE_NAME, FeaturesFile, LastSeenFile, Outlet
 from nfd_hooks.rounds import Publisher, wait_for_daemon, with_daemon
 
 SHORTEST_LIFETIME = timedelta(hours=1)
@@ -97,7 +97,7 @@ def command(
     outlets: list[Outlet] = []
     if features_dir:
         lifetime = REFRESHES_PER_LIFETIME * timedelta(seconds=interval or 0)
-        outlets.append(FeaturesFile(features_dir, max(lifetime, SHORTEST_LIFETIME)))
+        outlets.append(FeaturesFile(features_dir / FILE_NAME, max(lifetime, SHORTEST_LIFETIME)))
     outlets += _cluster_outlets(kubeconfig, node, node_feature, namespace)
     printing = not outlets
     if interval and printing:

@@ -9,7 +9,7 @@ import msgspec
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
-from isolcpuset.topology.labels import PREFIX
+from isolcpuset.topology.labels import PREFIX, reuse
 
 
 class NodeMetadata(msgspec.Struct):
@@ -40,7 +40,7 @@ async def our_labels(client: Client, name: str) -> dict[str, str]:
 async def label_node(client: Client, name: str, labels: Mapping[str, str]) -> bool:
     """Make our labels on a Node exactly these, in one write. Says whether one was needed."""
     ours = await our_labels(client, name)
-    if ours == labels:
+    if (labels := reuse(ours, labels)) == ours:
         return False
     await client.patch(_path(name), {"metadata": {"labels": {**dict.fromkeys(ours), **labels}}})
     return True

@@ -10,6 +10,7 @@ import msgspec
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
+from isolcpuset.topology.labels import reuse
 from nfd_hooks.node import read_node
 
 API_VERSION = "nfd.k8s-sigs.io/v1alpha1"
@@ -48,6 +49,7 @@ async def publish_feature(
             spec = {"features": features, "labels": dict(labels)}
             await client.post(_collection(namespace), {**head, "spec": spec})
             return True
+        labels = reuse(old.spec.labels, labels)
         found = (
             old.spec.labels,
             old.metadata.labels.get(NODE_LABEL),

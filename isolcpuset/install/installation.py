@@ -10,9 +10,10 @@ from pathlib import Path
 
 from isolcpuset.daemon.manager import lifecycle
 from isolcpuset.daemon.state import config as settings
-from isolcpuset.daemon.state.checkpoint import Store, write_atomically
+from isolcpuset.daemon.state.checkpoint import Store
 from isolcpuset.daemon.state.pools import resolve
 from isolcpuset.errors import Error, InputError
+from isolcpuset.files import write_atomically
 from isolcpuset.host.units import Systemd
 from isolcpuset.install.standby import SERVICE, folders_are_kept, unit_owns_node
 from isolcpuset.rpc.paths import PRIVATE_DIR, PUBLIC_DIR

@@ -9,8 +9,9 @@ import base64
 import hashlib
 import json
 import re
+import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
@@ -19,7 +20,6 @@ from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.topology import columns
-from isolcpuset.topology.deflate import deflate, inflate
 from isolcpuset.topology.document import from_document, to_document
 from isolcpuset.topology.model import Topology
 from isolcpuset.topology.summary import summarize
@@ -31,6 +31,8 @@ MAX_RECORD_BYTES = 1 << 20
 
 _CHUNK = 61  # of a value's 63 characters; the first and last must be alphanumeric
 _SEAL = re.compile(r"v1\.([0-9]{1,4})\.([0-9a-f]{24})\.([0-9]{1,4})\.([0-9a-f]{24})")
+_RECORDS = {"shape": (1, 2), "ids": (3, 4)}  # the seal's groups for its length and digest
+_MALFORMED = msgspec.DecodeError, zlib.error, ValueError, TypeError, RecursionError
 _HINT = "run isolcpuset-nfd-hook on that node to publish its labels again"
 
 
@@ -53,15 +55,23 @@ def encode(topology: Topology) -> dict[str, str]:
         "shape": _pack({"summary": summary, "topology": columns.pack([shape])}),
         "ids": _pack(msgspec.to_builtins(identities)),
     }
-    seal = [f"v{VERSION}"]
-    chunks: dict[str, str] = {}
+    return {PREFIX + name: value for name, value in summary.items()} | _sealed(records)
+
+
+def reuse(published: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, str]:
+    """`labels`, but with the published bytes of each record that inflates to the same.
+
+    Builds of zlib compress differently, and a new image must relabel no unchanged node.
+    """
+    if not labels:  # a node that leaves publishes none
+        return {}
+    records = {record: _gather(labels, record) for record in _RECORDS}
+    own = _sealed(records)
     for record, text in records.items():
-        parts = [text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)]
-        values = [f"x{part}x" for part in parts]
-        chunks |= {f"{record}.{number}": value for number, value in enumerate(values)}
-        seal += [str(len(values)), _digest("".join(values))]
-    names = summary | {"seal": ".".join(seal)} | chunks
-    return {PREFIX + name: value for name, value in names.items()}
+        with suppress(InputError, *_MALFORMED):
+            if _unpack(old := _gather(published, record)) == _unpack(text):
+                records[record] = old
+    return {key: value for key, value in labels.items() if key not in own} | _sealed(records)
 
 
 def decode(labels: Mapping[str, str]) -> Topology:
@@ -79,15 +89,9 @@ def is_labelled(labels: Mapping[str, str]) -> bool:
     return SEAL in labels or any(key.startswith(PREFIX) for key in labels)
 
 
-def shape_key(labels: Mapping[str, str]) -> str:
-    """Equal for nodes with the same hardware. Only `decode_shape` checks that the set is whole."""
-    return _read_seal(labels)[2]
-
-
 def decode_shape(labels: Mapping[str, str]) -> Topology:
     """The topology without UUIDs and MACs: one object, shared by nodes of the same hardware."""
-    seal = _read_seal(labels)
-    shape, summary = _unpack_shape(_gather(labels, "shape", int(seal[1]), seal[2]))
+    shape, summary = _unpack_shape(_gather(labels, "shape"))
     for key, value in summary.items():
         if labels.get(key) != value:
             fault = "is missing" if key not in labels else f"was changed from {value!r:.70}"
@@ -96,8 +100,7 @@ def decode_shape(labels: Mapping[str, str]) -> Topology:
 
 
 def decode_identities(labels: Mapping[str, str]) -> Identities:
-    seal = _read_seal(labels)
-    text = _gather(labels, "ids", int(seal[3]), seal[4])
+    text = _gather(labels, "ids")
     with _decoding("ids"):
         return msgspec.json.decode(_unpack(text), type=Identities)
 
@@ -128,6 +131,16 @@ def _unpack_shape(text: str) -> tuple[Topology, dict[str, str]]:
         return from_document(document), summary
 
 
+def _sealed(records: Mapping[str, str]) -> dict[str, str]:
+    seal = [f"v{VERSION}"]
+    chunks: dict[str, str] = {}
+    for record, text in records.items():
+        values = [f"x{text[start : start + _CHUNK]}x" for start in range(0, len(text), _CHUNK)]
+        chunks |= zip(_keys(record, len(values)), values, strict=True)
+        seal += [str(len(values)), _digest("".join(values))]
+    return {SEAL: ".".join(seal)} | chunks
+
+
 def _read_seal(labels: Mapping[str, str]) -> re.Match[str]:
     if SEAL not in labels:
         raise InputError(f"the label {SEAL} is missing", hint=_HINT)
@@ -142,9 +155,10 @@ def _read_seal(labels: Mapping[str, str]) -> re.Match[str]:
     raise InputError(f"the label {SEAL} is malformed", hint=_HINT)
 
 
-def _gather(labels: Mapping[str, str], record: str, count: int, digest: str) -> str:
+def _gather(labels: Mapping[str, str], record: str) -> str:
+    count, digest = _read_seal(labels).group(*_RECORDS[record])
     try:
-        values = [str(labels[key]) for key in _keys(record, count)]
+        values = [str(labels[key]) for key in _keys(record, int(count))]
     except KeyError as error:
         raise InputError(f"the label {error.args[0]} is missing", hint=_HINT) from None
     if _digest("".join(values)) != digest:
@@ -168,11 +182,18 @@ def _pack(record: object) -> str:
             f"the topology packs to {len(data)} bytes, and labels hold {MAX_RECORD_BYTES}",
             hint="leave VFs out of `pci`",
         )
-    return base64.urlsafe_b64encode(deflate(data)).decode().rstrip("=")
+    stream = zlib.compressobj(9, wbits=-zlib.MAX_WBITS)
+    return base64.urlsafe_b64encode(stream.compress(data) + stream.flush()).decode().rstrip("=")
 
 
 def _unpack(text: str) -> bytes:
-    return inflate(base64.urlsafe_b64decode(text + "=="), limit=MAX_RECORD_BYTES)
+    stream = zlib.decompressobj(-zlib.MAX_WBITS)
+    data = stream.decompress(base64.urlsafe_b64decode(text + "=="), MAX_RECORD_BYTES + 1)
+    if len(data) > MAX_RECORD_BYTES:
+        raise ValueError(f"it expands to more than {MAX_RECORD_BYTES} bytes")
+    if not stream.eof:
+        raise ValueError("it is cut short")
+    return data
 
 
 @contextmanager
@@ -180,7 +201,7 @@ def _decoding(record: str) -> Iterator[None]:
     """Whoever can label a Node can also seal nonsense."""
     try:
         yield
-    except (InputError, msgspec.DecodeError, ValueError, TypeError, RecursionError) as error:
+    except (InputError, *_MALFORMED) as error:
         cause = error.message if isinstance(error, InputError) else error
         raise InputError(
             f"the labels {PREFIX}{record}.* cannot be decoded: {cause}", hint=_HINT

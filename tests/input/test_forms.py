@@ -238,12 +238,7 @@ def test_the_kind_of_a_list_in_any_case(read):
         ("daemon", "2-3,10", "2.3", "expected a CPU list"),
         ("daemon", "hostGroup: 0", "hostGroup: -1", "hostGroup: .* >= 0"),
         ("topology", "cpuModel", "Isolated", "isolated is given twice"),
-        (
-            "pods",
-            "hostNetwork: true",
-            "Priority: 1",
-            "object 2, a Pod: spec.priority: .* given twice",
-        ),
+        ("pods", "hostNetwork: true", "Priority: 1", "2, a Pod: spec.Priority: .* given twice"),
         ("nodes", "kind: Node", "kind: Node\nkind: Pod", "appears twice"),
         ("trace", "lasts: 10", "at: 10", "line 3: the key 'at' appears twice"),
         ("trace", "at: 10", "at: 1:30", "expected a number of seconds, found '1:30'"),

@@ -3,6 +3,10 @@
 import shutil
 import subprocess
 import sys
+import zlib
+from unittest.mock import patch
+
+from isolcpuset.topology.labels import decode, encode
 
 HOOK = [sys.executable, "-c", "from nfd_hooks.main import main; main()"]
 
@@ -13,6 +17,15 @@ def hook(*args):
 
 def parse(text):
     return dict(line.split("=") for line in text.splitlines() if not line.startswith("#"))
+
+
+def recompressed(labels):
+    """As a build of zlib that compresses differently would have written them."""
+    real = zlib.compressobj
+    with patch("zlib.compressobj", lambda _level, **options: real(0, **options)):
+        other = encode(decode(labels))
+    assert other != labels
+    return other
 
 
 def add_nic(tree):

@@ -8,20 +8,20 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
-from isolcpuset.daemon.state.checkpoint import write_atomically
 from isolcpuset.errors import Error
+from isolcpuset.files import write_atomically
 from isolcpuset.host import node_file
 from isolcpuset.kube.client import Client
 from isolcpuset.topology.cpuset import CpuSet
-from isolcpuset.topology.labels import PREFIX, decode, encode
-from nfd_hooks.features import write_features
+from isolcpuset.topology.labels import as_lines, decode, encode
 from nfd_hooks.node import label_node
+from nfd_hooks.outlets import FeaturesFile
 from rig.process import wait_for
-from tests.nfd_hooks.running import HOOK, add_nic, hook, move_nic_into_a_pod, parse
+from tests.nfd_hooks.running import HOOK, add_nic, hook, move_nic_into_a_pod, parse, recompressed
 from tests.sysfs_tree import CPUS
 from tests.topology.machines import giant
 
-SOON = datetime(2031, 1, 2, 3, 4, 5, tzinfo=timezone.utc)
+HOUR = timedelta(hours=1)
 
 
 def wait_until(condition):
@@ -57,13 +57,13 @@ def test_the_file_expires_and_nfd_can_read_it(tree, features):
 
 
 def test_a_reader_sees_the_old_set_or_the_new(features):
-    sets = [{f"{PREFIX}{n}": letter * 63 for n in range(300)} for letter in "ab"]
+    sets = [encode(giant(serial)) for serial in (1, 2)]
 
     def rewrite():
         for labels in sets * 50:
-            write_features(features.parent, labels, expiry=SOON)
+            FeaturesFile(features, HOUR).publish(labels)
 
-    write_features(features.parent, sets[0], expiry=SOON)
+    FeaturesFile(features, HOUR).publish(sets[0])
     with ThreadPoolExecutor() as pool:
         writer = pool.submit(rewrite)
         while not writer.done():
@@ -72,16 +72,25 @@ def test_a_reader_sees_the_old_set_or_the_new(features):
         writer.result()
 
 
+def test_a_file_from_another_encoder_keeps_its_labels(tree, features):
+    published = recompressed(parse(hook("--root", tree.root).stdout))
+    features.write_text(as_lines(published))
+    assert hook("--root", tree.root, "--features-dir", features.parent).returncode == 0
+    assert features.read_text().startswith("# +expiry-time=")
+    assert parse(features.read_text()) == published
+
+
 def test_a_file_that_nfd_would_ignore_is_not_written(features):
+    labels = encode(giant()) | {f"k{n}": "v" * 63 for n in range(1000)}
     with pytest.raises(Error, match="at most 65536"):
-        write_features(features.parent, {f"k{n}": "v" * 63 for n in range(1000)}, expiry=SOON)
+        FeaturesFile(features, HOUR).publish(labels)
     assert not features.exists()
 
 
 def test_a_failed_write_leaves_no_draft(features):
     features.mkdir()
     with pytest.raises(Error, match="cannot write"):
-        write_features(features.parent, {}, expiry=SOON)
+        FeaturesFile(features, HOUR).publish(encode(giant()))
     assert list(features.parent.iterdir()) == [features]
 
 
@@ -137,7 +146,8 @@ def test_a_node_takes_the_largest_set_then_loses_only_our_stale_keys(control_pla
 
     async def label_twice():
         async with Client(control_plane.kubeconfig) as client:
-            return [await label_node(client, "hooked", encode(giant())) for _ in range(2)]
+            sets = recompressed(encode(giant())), encode(giant())
+            return [await label_node(client, "hooked", labels) for labels in sets]
 
     node = {"metadata": {"name": "hooked", "labels": {"rack": "7"}}}
     control_plane.request("POST", "/api/v1/nodes", node)

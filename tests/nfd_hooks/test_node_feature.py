@@ -11,7 +11,7 @@ from isolcpuset.topology.labels import decode, encode
 from nfd_hooks.node_feature import publish_feature
 from rig.control_plane import ApiError
 from rig.process import wait_for
-from tests.nfd_hooks.running import add_nic, hook, move_nic_into_a_pod, parse
+from tests.nfd_hooks.running import add_nic, hook, move_nic_into_a_pod, parse, recompressed
 from tests.topology.machines import giant
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -64,8 +64,8 @@ def test_a_missing_namespace_or_right_is_named(control_plane, publish):
 def test_it_holds_exactly_our_labels_and_belongs_to_the_node(control_plane, publish, tree):
     async def publish_twice():
         async with Client(control_plane.kubeconfig) as client:
-            labels = encode(giant())
-            return [await publish_feature(client, "default", "featured", labels) for _ in range(2)]
+            sets = recompressed(encode(giant())), encode(giant())
+            return [await publish_feature(client, "default", "featured", each) for each in sets]
 
     assert asyncio.run(publish_twice()) == [True, False]
     assert decode(control_plane.request("GET", OURS)["spec"]["labels"]) == giant()

@@ -11,9 +11,7 @@ from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
 from isolcpuset.topology import columns
-from isolcpuset.topology.deflate import deflate
-from isolcpuset.topology.document import from_document
-from isolcpuset.topology.labels import PREFIX, SEAL, decode, decode_shape, encode, shape_key
+from isolcpuset.topology.labels import PREFIX, SEAL, decode, decode_shape, encode, reuse
 from isolcpuset.topology.model import Cpu, Gpu, Topology
 from tests.release import V1
 from tests.topology.machines import giant, topologies
@@ -21,6 +19,7 @@ from tests.topology.machines import giant, topologies
 LABEL = re.compile(r"[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 ONE_CPU = {"version": 1, "cpus": [{"id": 0, "core": 0}]}
 STORED = json.loads((V1 / "labels.json").read_text())
+GIANT = json.loads((V1 / "giant-labels.json").read_text())
 
 
 def sealed(column, ids=b"{}"):
@@ -56,10 +55,31 @@ def test_any_missing_or_altered_label_is_noticed(topology, data):
             decode(labels | {key: value[:at] + "01"[value[at] == "0"] + value[at + 1 :]})
 
 
-def test_version_1_is_written_and_read_byte_for_byte():
-    topology = from_document(STORED["topology"])
-    assert decode(STORED["labels"]) == topology
-    assert encode(topology) == STORED["labels"]
+def inflated(labels):
+    """The readable tier and the records' JSON, read as docs/labels.md says."""
+    found = {key: value for key, value in labels.items() if not re.search(r"\.\d+$|/seal", key)}
+    for record, count in zip(("shape", "ids"), labels[SEAL].split(".")[1::2], strict=True):
+        text = "".join(labels[f"{PREFIX}{record}.{n}"][1:-1] for n in range(int(count)))
+        found[record] = zlib.decompress(base64.urlsafe_b64decode(text + "=="), -zlib.MAX_WBITS)
+    return found
+
+
+@pytest.mark.parametrize("stored", [STORED["labels"], GIANT], ids=["small", "giant"])
+def test_the_records_of_version_1_are_written_byte_for_byte_and_their_labels_reused(stored):
+    fresh = encode(decode(stored))
+    assert inflated(fresh) == inflated(stored)
+    assert fresh != stored
+    assert reuse(stored, fresh) == stored
+
+
+def test_only_a_record_that_is_whole_and_unchanged_is_reused():
+    fresh = encode(giant(2))  # other UUIDs and MACs
+    mixed = reuse(GIANT, fresh)
+    assert decode(mixed) == giant(2)
+    assert mixed[f"{PREFIX}shape.0"] == GIANT[f"{PREFIX}shape.0"] != fresh[f"{PREFIX}shape.0"]
+    for published in ({}, GIANT | {f"{PREFIX}shape.1": "x"}, STORED["labels"], sealed(["?"])):
+        assert reuse(published, fresh) == fresh
+    assert reuse(GIANT, {}) == {}
 
 
 def test_the_largest_machine_fits_in_16_kib():
@@ -70,10 +90,9 @@ def test_the_largest_machine_fits_in_16_kib():
 
 def test_nodes_of_the_same_hardware_share_a_shape():
     first, second = encode(giant(1)), encode(giant(2))
-    assert shape_key(first) == shape_key(second)
     assert decode_shape(first) is decode_shape(second)
     assert decode(first).gpus != decode(second).gpus
-    assert shape_key(encode(replace(giant(1), hugepages=()))) != shape_key(first)
+    assert decode_shape(encode(replace(giant(1), hugepages=()))) != decode_shape(first)
 
 
 @pytest.mark.parametrize(
@@ -121,9 +140,3 @@ json_values = st.recursive(
 def test_a_random_column_is_an_input_error(kind, rest):
     with pytest.raises(InputError):
         decode(sealed([kind, *rest]))
-
-
-@given(st.lists(st.tuples(st.binary(max_size=40), st.integers(1, 400)), max_size=8))
-def test_zlib_inflates_what_we_deflate(runs):
-    data = b"".join(piece * count for piece, count in runs) * 2
-    assert zlib.decompress(deflate(data), -zlib.MAX_WBITS) == data

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from isolcpuset.daemon.state.checkpoint import write_atomically
+from isolcpuset.files import write_atomically
 from isolcpuset.host import cgroups, tasks, units
 from isolcpuset.host.units import Systemd
 from isolcpuset.topology.cpuset import CpuSet

@@ -12,11 +12,12 @@ from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.reconciler import Reconciler
 from isolcpuset.daemon.enforce.undo import give_back, recall, snapshot
 from isolcpuset.daemon.manager.manager import Manager
-from isolcpuset.daemon.state.checkpoint import Checkpoint, Store, write_atomically
+from isolcpuset.daemon.state.checkpoint import Checkpoint, Store
 from isolcpuset.daemon.state.config import Config
 from isolcpuset.daemon.state.ledger import Attachment, Grant, Group
 from isolcpuset.daemon.state.pools import ROOT, CpuPools, resolve
 from isolcpuset.errors import Error
+from isolcpuset.files import write_atomically
 from isolcpuset.host import cgroups, node_file, tasks
 from isolcpuset.host.owners import owner_of
 from isolcpuset.topology.cpuset import CpuSet

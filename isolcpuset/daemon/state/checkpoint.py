@@ -2,7 +2,6 @@
 
 import fcntl
 import logging
-import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import msgspec
 
 from isolcpuset.daemon.state.ledger import Attachment, Grant
 from isolcpuset.errors import Error
+from isolcpuset.files import write_atomically
 from isolcpuset.host import sysfs
 from isolcpuset.topology.cpuset import CpuSet, decode_hook, encode_hook
 
@@ -106,24 +106,6 @@ class Store:
                     "by labelling the Node isolcpuset.io/enabled=false",
                 ) from None
             yield
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Readers see the old content or the new, never a part."""
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        with open(draft, "xb") as file:  # never through a link that someone left there
-            os.fchmod(file.fileno(), 0o644)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise Error(
-            f"cannot write {path}: {error.strerror}", hint="make that folder writable, with room"
-        ) from error
 
 
 def _boot_id() -> str:

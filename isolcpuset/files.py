@@ -1,0 +1,28 @@
+"""Files that others read at any moment."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from isolcpuset.errors import Error
+
+
+def write_atomically(
+    path: Path, data: bytes, *, hint: str = "make that folder writable, with room"
+) -> None:
+    """Readers see the old content or the new, never a part."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # NFD skips dot files, so it never reads the draft.
+        descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+        try:
+            with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, 0o644)  # nfd-worker is not root
+                file.write(data)
+                file.flush()
+                os.fsync(descriptor)
+            os.replace(draft, path)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+    except OSError as error:
+        raise Error(f"cannot write {path}: {error.strerror}", hint=hint) from error
