@@ -1,5 +1,8 @@
 """Expected failures: a message plus a hint. Any other exception is a bug."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class Error(Exception):
     """A refusal or a failed check."""
@@ -23,3 +26,12 @@ class InputError(Error):
     def within(self, place: str) -> "InputError":
         """The same error, led by the file or field that it was found in."""
         return InputError(f"{place}: {self.message}", hint=self.hint)
+
+
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Lead any InputError of the block by the file or field that is being read."""
+    try:
+        yield
+    except InputError as error:
+        raise error.within(str(place)) from error

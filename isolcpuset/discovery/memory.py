@@ -5,9 +5,8 @@ from pathlib import Path
 
 from isolcpuset.host import sysfs
 from isolcpuset.host.cpus import NODES
+from isolcpuset.parsing.quantity import format_bytes
 from isolcpuset.topology.model import Hugepages, NumaNode
-
-_KIB_PER_UNIT = {"Gi": 1 << 20, "Mi": 1 << 10, "Ki": 1}
 
 
 def read_numa_nodes(root: Path) -> tuple[NumaNode, ...]:
@@ -32,14 +31,10 @@ def read_hugepages(root: Path) -> tuple[Hugepages, ...]:
             total = sysfs.read_number(pool / "nr_hugepages") or 0
             surplus = sysfs.read_number(pool / "surplus_hugepages") or 0
             if total > surplus:
-                pools.append(Hugepages(node, _quantity(kib), total - surplus))
+                pools.append(Hugepages(node, format_bytes(kib << 10), total - surplus))
     return tuple(pools)
 
 
 def _memory_gib(meminfo: Path) -> int | None:
     match = re.search(r"MemTotal:\s*([0-9]{1,15}) kB", sysfs.read(meminfo) or "")
-    return -(-int(match[1]) // _KIB_PER_UNIT["Gi"]) if match else None
-
-
-def _quantity(kib: int) -> str:
-    return next(f"{kib // size}{unit}" for unit, size in _KIB_PER_UNIT.items() if kib % size == 0)
+    return -(-int(match[1]) // (1 << 20)) if match else None

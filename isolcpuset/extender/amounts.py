@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import field
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.manifests.meta import Manifest, amounts
 from isolcpuset.manifests.nodes import NodeStatus
 from isolcpuset.manifests.pods import PodManifest, resources_of
@@ -55,10 +55,8 @@ class NodeView(Manifest, frozen=True):
 
 
 def requests_of(pod: PodManifest) -> Amounts:
-    try:
+    with within("invalid resources"):
         return _ordered(resources_of(pod))
-    except InputError as error:
-        raise error.within("invalid resources") from error
 
 
 def assess(used: Amounts, capacity: Amounts) -> dict[str, str]:

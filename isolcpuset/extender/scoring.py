@@ -1,14 +1,13 @@
 """The `pigeon-holing` priority of each candidate node."""
 
-import logging
 from collections import OrderedDict
 from hashlib import blake2b
 
 import numpy as np
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.extender.amounts import NodeView, requests_of
-from isolcpuset.extender.protocol import Arguments
+from isolcpuset.extender.protocol import Arguments, each_node, node_of
 from isolcpuset.extender.usage import WIDTH, Usage
 from isolcpuset.placement.plugins.objectives import (
     RESOURCES,
@@ -17,8 +16,6 @@ from isolcpuset.placement.plugins.objectives import (
     demand_of,
     priorities,
 )
-
-log = logging.getLogger(__name__)
 
 REMEMBERED = 20_000
 
@@ -52,7 +49,10 @@ class Scorer:
 
     def _rows(self, arguments: Arguments) -> Floats:
         if arguments.nodes is not None:
-            return np.array([self._row(node) for node in arguments.nodes], float).reshape(-1, WIDTH)
+            rows = np.full((len(arguments.nodes), WIDTH), np.nan)
+            if known := each_node(arguments.nodes, lambda raw: self._row(node_of(raw))):
+                rows[list(known)] = list(known.values())
+            return rows
         if self._usage is None:
             raise InputError(
                 "got only the names of nodes, and no cluster is watched",
@@ -61,13 +61,9 @@ class Scorer:
         return self._usage.rows(arguments.names)
 
     def _row(self, node: NodeView) -> tuple[float, ...]:
-        """One node's bad annotation must not cost the others their scores."""
-        try:
+        with within(f"node {node.metadata.name[:253]}"):
             used = self._usage.used(node.metadata.name) if self._usage else node.requested()
             return used + node.capacity()
-        except InputError as error:
-            log.warning("node %s scores 0: %s", node.metadata.name[:253], error)
-            return (np.nan,) * WIDTH
 
     def _observe(self, uid: str, demand: Floats) -> None:
         if not uid:  # a retry cannot be told from a new pod

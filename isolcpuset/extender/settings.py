@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.parsing.reader import read_text
 from isolcpuset.placement.plugins.objectives import NAMES, RESOURCES
 
@@ -80,10 +80,8 @@ def load_settings(path: Path | None, environ: Mapping[str, str]) -> Settings:
     values = _read_file(path) if path else {}
     for variable, (name, parse) in _VARIABLES.items():
         if text := environ.get(variable, "").strip():
-            try:
+            with within(variable):
                 values[name] = parse(text)
-            except InputError as error:
-                raise error.within(variable) from error
     return Settings(**values)
 
 
@@ -113,8 +111,6 @@ def _read_file(path: Path) -> dict[str, Any]:
         name, parse = _KEYS[key]
         if name in values:
             raise InputError(f"{place}: {key} appears twice", hint="keep one")
-        try:
+        with within(f"{place}: {key}"):
             values[name] = parse(value)
-        except InputError as error:
-            raise error.within(f"{place}: {key}") from error
     return values

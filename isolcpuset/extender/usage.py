@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from isolcpuset.errors import InputError
 from isolcpuset.extender.amounts import NOTHING, Amounts, NodeView, requests_of
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.rights import Right
@@ -147,7 +146,7 @@ def _offer(node: NodeView) -> Offer:
     capacity = None
     try:
         capacity = node.capacity()
-    except InputError as error:
+    except Exception as error:
         log.warning("leaving out node %s: %s", node.metadata.name, error)
     return Offer(node.metadata.name, capacity, node.ready, node.assessment())
 
@@ -155,7 +154,7 @@ def _offer(node: NodeView) -> Offer:
 def _load(pod: PodManifest) -> Load:
     try:
         requests = requests_of(pod)
-    except InputError as error:
+    except Exception as error:
         log.warning("counting no requests for pod %s: %s", pod.metadata.name, error)
         requests = requests_of(PodManifest())
     return Load(pod.metadata.uid, pod.spec.node_name, requests)

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, convert, field
 
 from isolcpuset.api.request import MAX_GPUS
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.manifests.binder_settings import BinderSettings
 from isolcpuset.manifests.networks import Networks, read_networks
 from isolcpuset.parsing import spelling, values
@@ -33,10 +33,8 @@ def load_config(path: Path | str | None) -> Config:
     if path is None:
         return Config()
     content = read_text(path, limit=MAX_BYTES)
-    try:
+    with within(path):
         file = spelling.read(parse_document(content), _File)
-    except InputError as error:
-        raise error.within(str(path)) from error
     return Config(convert(file, Settings, from_attributes=True), file.binder, file.networks)
 
 

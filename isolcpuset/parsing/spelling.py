@@ -35,14 +35,13 @@ class FieldError(InputError):
     """A fault at a path of keys and indexes, as in `groups[0].cpus: ...`."""
 
     def __init__(self, problem: str, *path: str | int, hint: str) -> None:
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step:.40}" for step in path)
         super().__init__(f"{place.removeprefix('.')}: {problem}" if path else problem, hint=hint)
         self.problem, self.path = problem, path
 
 
 def under(step: str | int, error: InputError) -> FieldError:
     """The same error, one key or index further from the top."""
-    step = step[:40] if isinstance(step, str) else step
     if isinstance(error, FieldError):
         return FieldError(error.problem, step, *error.path, hint=error.hint)
     return FieldError(error.message, step, hint=error.hint)

@@ -25,15 +25,15 @@ async def probes(
         return web.Response(body=await scrape(), headers={"Content-Type": EXPOSITION})
 
     app = web.Application()
-    app.router.add_get("/healthz", _probe(health))
-    app.router.add_get("/readyz", _probe(lambda: health() or readiness()))
+    app.router.add_get("/healthz", probe(health))
+    app.router.add_get("/readyz", probe(lambda: health() or readiness()))
     app.router.add_get("/metrics", metrics)
     async with listening(app, address) as bound:
         log.info("serving metrics and probes on %s", bound)
         yield bound
 
 
-def _probe(check: Check) -> Callable[[web.Request], Awaitable[web.Response]]:
+def probe(check: Check) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def answer(_: web.Request) -> web.Response:
         problem = check()
         status = HTTPStatus.SERVICE_UNAVAILABLE if problem else HTTPStatus.OK

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec.structs import replace
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import within
 from isolcpuset.manifests.pods import PodManifest, PodStatus, to_pod
 from isolcpuset.manifests.volumes import Storage
 from isolcpuset.parsing.reader import parse_document, read_text
@@ -59,10 +59,8 @@ def read_trace(
     """Of templates with one name, the last counts."""
     text = read_text(path)
     known = {f"{pod.metadata.namespace}/{pod.metadata.name}": pod for pod in templates}
-    try:
+    with within(path):
         return list(_arrivals(read(parse_document(text), _Trace), known, storage or Storage()))
-    except InputError as error:
-        raise error.within(str(path)) from error
 
 
 def _arrivals(

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.parsing import spelling
 from isolcpuset.parsing.reader import parse_document, read_text
 from isolcpuset.topology.address import ADDRESS
@@ -59,10 +59,8 @@ def from_document(document: object) -> Topology:
 def load(path: Path | str) -> Topology:
     """Read a topology file, in JSON or YAML. `-` is standard input."""
     text = read_text(path, limit=MAX_BYTES)
-    try:
+    with within(path):
         return parse(text)
-    except InputError as error:
-        raise error.within(str(path)) from error
 
 
 def parse(text: str) -> Topology:

@@ -15,7 +15,7 @@ from isolcpuset.api.annotations import (
     TYPE_ANNOTATION,
 )
 from isolcpuset.api.request import Request, parse_request
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.selectors import NodeSelectorTerm
@@ -49,14 +49,12 @@ class Application(Struct, frozen=True):
     def annotations(self, allocation: Allocation, node: Node) -> dict[str, str]:
         """For the Binding. It cannot remove a key, so a copied pod's stale outputs are emptied."""
         stale = [k for k in self.own if k in _OUTPUTS or k.startswith(nhd.GPU_ANNOTATION)]
-        try:
+        with within(self.place):
             written = dict.fromkeys(stale, "") | self.translation.fill(allocation, node)
             final = self.own | written | {ALLOCATION_ANNOTATION: allocation.to_json()}
             size = sum(_size(key) + _size(value) for key, value in final.items())
             if size + _handover_size(self.translation.request) > MAX_ANNOTATIONS_BYTES:
                 raise too_large()
-        except InputError as error:
-            raise error.within(self.place) from error
         return written
 
     def _narrowed(self, terms: Sequence[NodeSelectorTerm]) -> tuple[NodeSelectorTerm, ...]:
@@ -97,7 +95,7 @@ def translate(
     key = _key(source, data)
     place = f"ConfigMap {source.config_map}, key {key}"
     request = _own_request(source.kind, annotations)
-    try:
+    with within(place):
         if _size(text := data[key]) > MAX_BYTES:
             raise InputError("the file is too long", hint=f"the limit is {MAX_BYTES >> 10} KiB")
         if request is not None:
@@ -106,8 +104,6 @@ def translate(
             translation = nhd.translate(text.removeprefix("\ufeff"))
         else:
             translation = plugins.translate(source.kind, text)
-    except InputError as error:
-        raise error.within(place) from error
     return Application(place, translation, dict(annotations))
 
 
@@ -135,10 +131,8 @@ def _own_request(kind: str, annotations: Mapping[str, str]) -> Request | None:
         return None
     if text is None:
         raise InputError("a template asks for nothing itself", hint=f"add {REQUEST_ANNOTATION}")
-    try:
+    with within(f"invalid {REQUEST_ANNOTATION}"):
         return parse_request(text)
-    except InputError as error:
-        raise error.within(f"invalid {REQUEST_ANNOTATION}") from error
 
 
 def _handover_size(request: Request) -> int:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import libconf
 
 from isolcpuset.errors import InputError
+from isolcpuset.parsing.spelling import FieldError
 
 MAX_TOKENS = 10_000  # bounds the time of a parse, which the binder's loop waits for
 MAX_DEPTH = 16
@@ -105,8 +106,7 @@ class Setting(NamedTuple):
     path: Path = ()
 
     def error(self, problem: str, *, hint: str) -> InputError:
-        steps = (f"[{step}]" if isinstance(step, int) else f".{step[:40]}" for step in self.path)
-        return InputError(f"{''.join(steps).lstrip('.')}: {problem}", hint=hint)
+        return FieldError(problem, *self.path, hint=hint)
 
     def child(self, name: str) -> Setting:
         group = self._typed((dict, libconf.AttrDict), "a group, in { }")

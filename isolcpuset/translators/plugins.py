@@ -14,7 +14,7 @@ from isolcpuset.api.allocation import Allocation
 from isolcpuset.api.annotations import CONFIG_ANNOTATION
 from isolcpuset.api.request import parse_request
 from isolcpuset.command import printable
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.placement.model.node import Node
 from isolcpuset.translators.base import Translation
 
@@ -31,10 +31,8 @@ def translate(name: str, text: str) -> Translation:
         plugin = installed()[name].load()
         write = plugin.fill
         document = json.dumps(plugin.request(text))
-    try:
+    with within(f"the request from the translator {name}"):
         request = parse_request(document)
-    except InputError as error:
-        raise error.within(f"the request from the translator {name}") from error
 
     def fill(allocation: Allocation, node: Node) -> dict[str, str]:
         with _blaming(name):

@@ -10,7 +10,7 @@ import msgspec
 import yaml
 from msgspec.structs import force_setattr
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.manifests.affinity import Affinity
 from isolcpuset.parsing import spelling
 from isolcpuset.parsing.reader import parse_document, read_text, without_marks
@@ -41,10 +41,8 @@ for _kind in ("bool", "int", "float", "timestamp"):
 
 def load_groups(path: Path) -> tuple[ResourceGroup, ...]:
     text = read_text(path, limit=MAX_BYTES)
-    try:
+    with within(path):
         return parse_groups(text)
-    except InputError as error:
-        raise error.within(str(path)) from error
 
 
 def parse_groups(text: str) -> tuple[ResourceGroup, ...]:
@@ -73,7 +71,7 @@ def _line(text: str, path: tuple[str | int, ...]) -> int:
     for step in path:
         children: dict[str | int, Any] = {}
         if isinstance(node, yaml.MappingNode):
-            children = {str(key.value)[:40]: (key, value) for key, value in node.value}
+            children = {str(key.value): (key, value) for key, value in node.value}
         elif isinstance(node, yaml.SequenceNode):
             children = {index: (item, item) for index, item in enumerate(node.value)}
         if step not in children:

@@ -36,13 +36,16 @@ def first_match(
 
 
 def tolerate(spec: Json, tolerations: Iterable[Json]) -> None:
+    own = spec.get("tolerations") or []
+    meanings = set(map(_meaning, own))
     for toleration in tolerations:
-        own = spec.get("tolerations") or []
-        if _meaning(toleration) not in map(_meaning, own):
-            spec["tolerations"] = [*own, toleration]
+        if (meaning := _meaning(toleration)) not in meanings:
+            meanings.add(meaning)
+            spec["tolerations"] = own
+            own.append(toleration)
 
 
-def _meaning(toleration: Json) -> tuple[object, ...]:
+def _meaning(toleration: Json) -> str:
     """The API server drops empty fields, and no operator means Equal."""
-    words = (toleration.get(key) or "" for key in ("key", "value", "effect"))
-    return *words, toleration.get("operator") or "Equal", toleration.get("tolerationSeconds")
+    words = [toleration.get(key) or "" for key in ("key", "value", "effect")]
+    return repr([words, toleration.get("operator") or "Equal", toleration.get("tolerationSeconds")])

@@ -1,9 +1,8 @@
 """An AdmissionReview in, and its answer out."""
 
-import json
+import logging
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from http import HTTPStatus
 from typing import Any, Literal
 
@@ -14,6 +13,8 @@ from isolcpuset.api.annotations import REQUEST_ANNOTATION
 from isolcpuset.errors import InputError
 from isolcpuset.webhook.groups import Json, ResourceGroup, first_match
 from isolcpuset.webhook.wiring import wire
+
+log = logging.getLogger(__name__)
 
 
 class _Shape(Struct, frozen=True, rename="camel"):
@@ -102,29 +103,41 @@ def answer(body: bytes, groups: Sequence[ResourceGroup]) -> Json:
 
 
 def _verdict(request: _Request, groups: Sequence[ResourceGroup]) -> Json:
-    verdict: Json = {"allowed": True}
     if (request.operation, request.kind.kind) != ("CREATE", "Pod"):
-        return verdict
+        return {"allowed": True}
     metadata = msgspec.convert(request.object, _Pod).metadata
     annotations = metadata.annotations or {}
-    spec = deepcopy(request.object["spec"])
-    if group := first_match(groups, metadata.namespace or request.namespace, annotations):
-        group.apply(spec)
     try:
-        if REQUEST_ANNOTATION in annotations and (warnings := wire(spec, annotations)):
-            verdict["warnings"] = warnings
+        group = first_match(groups, metadata.namespace or request.namespace, annotations)
+        return _mutation(request.object["spec"], group, annotations)
     except InputError as error:
-        return {"allowed": False, "status": {"code": HTTPStatus.BAD_REQUEST, "message": str(error)}}
-    if patch := list(_additions("/spec", request.object["spec"], spec)):
-        verdict |= {
-            "patchType": "JSONPatch",
-            "patch": b64encode(json.dumps(patch).encode()).decode(),
-        }
+        code, message = HTTPStatus.BAD_REQUEST, str(error)
+    except Exception as error:
+        log.exception("failed on the review %s", request.uid[:64])
+        code = HTTPStatus.INTERNAL_SERVER_ERROR
+        message = f"isolcpuset failed on this pod: {error!r:.200}; see the webhook's log"
+        if REQUEST_ANNOTATION not in annotations:  # as if no replica had answered
+            return {"allowed": True, "warnings": [message]}
+    return {"allowed": False, "status": {"code": code, "message": message}}
+
+
+def _mutation(sent: Json, group: ResourceGroup | None, annotations: dict[str, str]) -> Json:
+    verdict: Json = {"allowed": True}
+    spec = msgspec.to_builtins(sent)  # a deep copy
+    if group:
+        group.apply(spec)
+    if REQUEST_ANNOTATION in annotations and (warnings := wire(spec, annotations)):
+        verdict["warnings"] = warnings
+    if patch := list(_additions("/spec", sent, spec)):
+        verdict["patchType"] = "JSONPatch"
+        verdict["patch"] = b64encode(msgspec.json.encode(patch)).decode()
     return verdict
 
 
 def _additions(path: str, old: object, new: object) -> Iterator[Json]:
     """The JSON Patch between two values, of which the newer has lost no key or item."""
+    if old == new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key, value in new.items():
             step = key.replace("~", "~0").replace("/", "~1")
@@ -134,5 +147,5 @@ def _additions(path: str, old: object, new: object) -> Iterator[Json]:
             yield from _additions(
                 f"{path}/{index}", old[index] if index < len(old) else None, value
             )
-    elif old != new:
+    else:
         yield {"op": "add", "path": path, "value": new}

@@ -10,7 +10,8 @@ from aiohttp import web
 from isolcpuset.errors import InputError
 from isolcpuset.parsing.reader import read_text
 from isolcpuset.serving.address import Address
-from isolcpuset.serving.http import listening
+from isolcpuset.serving.http import json_application, listening
+from isolcpuset.serving.probes import probe
 from isolcpuset.serving.tasks import race
 from isolcpuset.webhook.config import load_groups
 from isolcpuset.webhook.groups import ResourceGroup
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 PATH = "/pods/mutate"
 MAX_BODY = 8 << 20  # the API server takes 3 MiB, which may be protobuf and grow as JSON
+MAX_VALUES = 500_000
 MAX_PEM = 1 << 20
 
 
@@ -39,19 +41,10 @@ async def serve(address: Address, *, config: Path | None, cert: Path, key: Path)
 
 
 def _application(groups: Reloading[Sequence[ResourceGroup]]) -> web.Application:
-    async def mutate(request: web.Request) -> web.Response:
-        try:
-            return web.json_response(answer(await request.read(), groups.value))
-        except (InputError, web.RequestPayloadError, ConnectionError) as error:
-            raise web.HTTPBadRequest(text=f"{error}\n") from error
-
-    async def healthy(_: web.Request) -> web.Response:
-        return web.Response(text="ok\n")
-
-    app = web.Application(client_max_size=MAX_BODY)
-    app.router.add_post(PATH, mutate)
-    app.router.add_get("/healthz", healthy)
-    app.router.add_get("/readyz", healthy)
+    answers = {PATH: lambda body: answer(body, groups.value)}
+    app = json_application(answers, most_bytes=MAX_BODY, most_values=MAX_VALUES)
+    for path in ("/healthz", "/readyz"):
+        app.router.add_get(path, probe(lambda: None))
     return app
 
 

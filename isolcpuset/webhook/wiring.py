@@ -1,6 +1,6 @@
 """What a pod with a request needs besides. Whatever its author wrote stays."""
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Mapping
 from itertools import count
 
@@ -12,7 +12,7 @@ from isolcpuset.api.annotations import (
     REQUEST_ANNOTATION,
 )
 from isolcpuset.api.request import Request, parse_request
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.manifests.handover import NO_GPUS
 from isolcpuset.manifests.pods import SCHEDULER_NAME
 from isolcpuset.parsing.quantity import format_bytes, parse_quantity
@@ -25,14 +25,13 @@ TAINTS = ("isolcpuset.io/dedicated", "sigproc.viasat.io/nhd_scheduler")
 GPUS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 VARIABLES = {GPUS_VARIABLE: GPUS_ANNOTATION, "ISOLCPUSET_ALLOCATION": ALLOCATION_ANNOTATION}
 VOLUME = "isolcpuset"
+MAX_CONTAINERS = 1000
 
 
 def wire(spec: Json, annotations: Mapping[str, str]) -> list[str]:
     """Complete `spec`, and return warnings for the pod's author."""
-    try:
+    with within(f"invalid {REQUEST_ANNOTATION}"):
         request = parse_request(annotations[REQUEST_ANNOTATION])
-    except InputError as error:
-        raise error.within(f"invalid {REQUEST_ANNOTATION}") from error
     if not spec.get("containers"):
         return []  # the API server says so next
     auto = choose(annotations.get(JOIN, "manual"), ("manual", "auto"), f"invalid {JOIN}") == "auto"
@@ -41,6 +40,9 @@ def wire(spec: Json, annotations: Mapping[str, str]) -> list[str]:
         spec["schedulerName"] = SCHEDULER_NAME
     tolerate(spec, ({"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in TAINTS))
     containers = [*(spec.get("initContainers") or ()), *spec["containers"]]
+    if len(containers) > MAX_CONTAINERS:
+        hint = f"the limit is {MAX_CONTAINERS} in a pod with a request"
+        raise InputError(f"the pod has {len(containers)} containers", hint=hint)
     if not auto:
         _mount_socket(spec, containers)
     _add_hugepages(spec, main, request)
@@ -67,10 +69,12 @@ def _main_container(containers: list[Json], annotations: Mapping[str, str], *, a
 
 def _mount_socket(spec: Json, containers: list[Json]) -> None:
     """The folder and not the socket, which a restarted daemon makes anew."""
+    volume = None
     for container in containers:
         mounts = container.get("volumeMounts") or []
         if not any(_is_public(mount.get("mountPath", "")) for mount in mounts):
-            mount = {"name": _volume(spec), "mountPath": str(PUBLIC_DIR), "readOnly": True}
+            volume = _volume(spec) if volume is None else volume
+            mount = {"name": volume, "mountPath": str(PUBLIC_DIR), "readOnly": True}
             container["volumeMounts"] = [*mounts, mount]
 
 
@@ -121,7 +125,7 @@ def _add_hugepages(spec: Json, main: Json, request: Request) -> None:
 def _amount(owner: Json, name: str) -> int:
     """Of a container, or of the pod's spec."""
     resources = owner.get("resources") or {}
-    amounts = (resources.get("requests") or {}) | (resources.get("limits") or {})
+    amounts = ChainMap(resources.get("limits") or {}, resources.get("requests") or {})
     try:
         return parse_quantity(str(amounts.get(name, 0)))
     except InputError as error:

@@ -12,12 +12,14 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
 from isolcpuset.errors import InputError
+from isolcpuset.extender.amounts import NodeView
 from isolcpuset.extender.scoring import Scorer
 from isolcpuset.extender.server import MAX_BODY, PRIORITY_PATH, application
 from isolcpuset.extender.settings import Settings, load_settings
 from isolcpuset.extender.usage import Load, Offer, Usage
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed
 from isolcpuset.placement.plugins.objectives import Objective
+from tests.input import fuzz
 
 A, C = {"cpu": "2", "memory": "24Gi"}, {"cpu": "16", "memory": "96Gi"}
 
@@ -97,7 +99,7 @@ def test_gpus_and_storage_count_if_weighed(resource, asked, offered, key, used):
 
 def test_bad_bodies_are_refused_and_the_server_goes_on():
     bad = [b"", b"{", b"[]", b"null", b'{"\xff": 1}', b'{"Pod":' + b"[" * 100_000, {}]
-    bad += [{"Pod": {}}, ask() | {"Pod": 3}, ask(nodes=[{}]), ask(requests={"cpu": "lots"})]
+    bad += [{"Pod": {}}, ask() | {"Pod": 3}, ask(requests={"cpu": "lots"})]
     bad += [{"Pod": {}, "NodeNames": ["n1"]}]
     heavy = [node(f"n{n}", filler="x" * 14_000) for n in range(500)]
     odd = [*NODES, node("odd", **{"requested-cpu": "-1"})]
@@ -106,6 +108,49 @@ def test_bad_bodies_are_refused_and_the_server_goes_on():
     assert refused == [400] * len(bad) + [413]
     assert (empty, scores(large), scores(huge)) == ([], [10] * 500, [0] * 4)
     assert scores(partly) == [10, 5, 1, 0, 0]
+
+
+BAD_NODES = [
+    lambda name: node(name, offers={"cpu": "lots"}),
+    lambda name: node(name, **{"requested-memory": "1e3"}),
+    lambda name: node(name, **{"requested-cpu": 7}),
+    lambda name: node(name) | {"status": []},
+    lambda name: node(name) | {"status": {"conditions": [1]}},
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_bad_nodes_and_pods_cost_the_good_ones_nothing(seed):
+    rng, bodies, wanted = random.Random(seed), [], []
+    mutants = fuzz.mutants(json.dumps(ask()), rng)
+    for _ in range(30):
+        bad = [rng.choice(BAD_NODES)(f"bad{n}") for n in range(rng.randrange(4))]
+        nameless = rng.choices(fuzz.VALUES[:6] + fuzz.VALUES[-10:], k=rng.randrange(3))
+        nodes = [*NODES, *bad, *nameless]
+        rng.shuffle(nodes)
+        bodies += next(mutants).encode(errors="surrogatepass"), ask(nodes=nodes)
+        zeros = {each["metadata"]["name"]: 0 for each in bad}
+        wanted.append({"n1": 10, "n2": 5, "n3": 1, "n4": 0} | zeros)
+    answers = post(bodies)
+    assert all(answer == 400 or isinstance(answer, list) for answer in answers[::2])
+    assert [{each["Host"]: each["Score"] for each in answer} for answer in answers[1::2]] == wanted
+
+
+def test_an_unexpected_failure_costs_one_node_or_one_call(monkeypatch):
+    real = NodeView.capacity
+    monkeypatch.setattr(
+        NodeView, "capacity", lambda view: 1 / 0 if view.metadata.name == "n4" else real(view)
+    )
+    objective = Objective("LOAD_BALANCE")
+    monkeypatch.setattr(Scorer, "_observe", lambda _, uid, demand: 1 / len(uid))
+    failed, answer = post([ask(uid=""), ask()], objective)
+    assert (failed, scores(answer)) == (500, [10, 5, 1, 0])
+
+
+def test_a_node_with_unreadable_victims_is_no_candidate():
+    good = {"n1": {"Pods": [{"UID": "v"}], "NumPDBViolations": 0}}
+    body = {"NodeNameToMetaVictims": {"bad": {"Pods": [7]}} | good}
+    assert post([body], path="/scheduler/preemption") == [{"NodeNameToMetaVictims": good}]
 
 
 def test_the_other_verbs_change_nothing():

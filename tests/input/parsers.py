@@ -75,7 +75,8 @@ def parsers(folder):
 
     def extend(text):
         asked = protocol.arguments(protocol.fields_of(encoded(text)))
-        return requests_of(asked.pod), [(n.capacity(), n.requested()) for n in asked.nodes or ()]
+        nodes = map(protocol.node_of, asked.nodes or ())
+        return requests_of(asked.pod), [(n.capacity(), n.requested()) for n in nodes]
 
     def unpack(text):
         (folder / "input").write_bytes(text.encode("latin-1", "replace"))

@@ -11,6 +11,7 @@ import yaml
 
 from isolcpuset.errors import InputError
 from isolcpuset.webhook.config import load_groups, parse_groups
+from isolcpuset.webhook.groups import ResourceGroup
 from isolcpuset.webhook.review import answer
 
 GROUPS = load_groups(Path(__file__).with_name("volcano-admission.conf"))
@@ -41,6 +42,14 @@ def mutated(pod, *args):
     patched = jsonpatch.apply_patch(pod, b64decode(response.get("patch", "W10=")).decode())
     assert "patch" not in respond(patched, *args)
     return patched["spec"]
+
+
+def test_an_unexpected_failure_denies_only_a_pod_with_a_request(monkeypatch):
+    monkeypatch.setattr(ResourceGroup, "apply", lambda *_: 1 / 0)
+    denied, allowed = (respond(pod(asks), "mng-ns-1") for asks in (ASKS, {}))
+    assert (denied["allowed"], denied["status"]["code"]) == (False, 500)
+    assert (allowed["allowed"], allowed["warnings"]) == (True, [denied["status"]["message"]])
+    assert "ZeroDivisionError" in denied["status"]["message"]
 
 
 def test_other_pods_and_operations_are_left_alone():

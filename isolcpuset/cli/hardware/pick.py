@@ -6,7 +6,7 @@ import click
 
 from isolcpuset.api.policy import Policy
 from isolcpuset.command import json_option
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.placement.cpus.layout import layout_of
 from isolcpuset.placement.cpus.policy import pick
 from isolcpuset.topology.cpuset import CpuSet
@@ -57,10 +57,8 @@ def command(
 
 
 def _parse_available(text: str, online: CpuSet) -> CpuSet:
-    try:
+    with within("--available"):
         free = CpuSet.parse(text, last=max(online, default=0))
-    except InputError as error:
-        raise error.within("--available") from error
     if unknown := free - online:
         raise InputError(
             f"--available: the topology has no CPU {unknown}", hint=f"its CPUs are {online}"

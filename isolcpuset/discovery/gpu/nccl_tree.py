@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from isolcpuset.discovery.gpu import nccl_file
 from isolcpuset.discovery.gpu.nccl_file import Device, Node
 from isolcpuset.discovery.gpu.nvlinks import pair_up
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.parsing.reader import read_text
 from isolcpuset.topology.address import address_number, address_text
 from isolcpuset.topology.model import PciDevice, Topology
@@ -24,12 +24,10 @@ _FIRST_PORT = address_number("fffe:00:00.0")  # the clouds' own made-up switches
 def apply_nccl(topology: Topology, path: Path, gpus_on_bus: Sequence[PciDevice]) -> Topology:
     """The file's NUMA nodes, switches and rates, and its NVLinks if no others are known."""
     text = read_text(path, limit=1 << 20)
-    try:
+    with within(path):
         nodes = nccl_file.parse(text)
         listed = {d.address: d for node in nodes for top in node.devices for d in top.walk()}
         _check(topology, listed, gpus_on_bus)
-    except InputError as error:
-        raise error.within(str(path)) from error
     taken = {*listed, *(a for device in topology.pci for a in (device.address, *device.bridges))}
     ports = (port for port in map(address_text, count(_FIRST_PORT)) if port not in taken)
     places: dict[str, PciDevice] = {}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.parsing.reader import read_text
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import NvLink, Topology
@@ -30,10 +30,8 @@ class _Row:
 def apply_matrix(topology: Topology, path: Path, nvidia_count: int) -> Topology:
     """The matrix's NVLinks, and its NUMA nodes for the GPUs that have none."""
     text = read_text(path, limit=1 << 20)
-    try:
+    with within(path):
         rows = _parse(text)
-    except InputError as error:
-        raise error.within(str(path)) from error
     if len(rows) != nvidia_count:
         raise InputError(
             f"{path} shows {len(rows)} GPUs, but this machine has {nvidia_count} from NVIDIA",
