@@ -1,11 +1,11 @@
 """What this node's pods were granted, in the daemon's terms."""
 
+import logging
 import re
 
 from msgspec import Struct, field
 
-from agent.devices import Holders, devices_of
-from isolcpuset.api.allocation import Allocation, GroupGrant, parse_allocation
+from isolcpuset.api.allocation import GroupGrant, parse_allocation
 from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, JOIN, JOIN_CONTAINER, WAKE_LATENCY
 from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
@@ -15,8 +15,11 @@ from isolcpuset.manifests.pods import SCHEDULER_NAME, is_ours
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.rpc import daemon_pb2 as pb
 
+log = logging.getLogger(__name__)
+
 # All grants travel in one message, which gRPC limits to 4 MiB: no pod may crowd out the others.
-MAX_GRANT_BYTES = 16 << 10
+MAX_GRANT_BYTES = 32 << 10
+_RECREATE = "only the binder writes this annotation; recreate the pod"
 
 
 class _Container(Struct, frozen=True):
@@ -53,6 +56,10 @@ class NodePod(Struct, frozen=True):
         times = (c.last_transition_time for c in self.status.conditions if c.type == "PodScheduled")
         return next(times, None) or created, created
 
+    def running_id(self, name: str) -> str:
+        running = (c for c in self.status.container_statuses if "running" in c.state)
+        return next((c.id.rpartition("/")[2] for c in running if c.name == name), "")
+
 
 class Grants:
     """The grants of the pods in a watch, oldest first."""
@@ -61,18 +68,12 @@ class Grants:
         self._events = events
         self._pods: dict[str, Identity] = {}
         self._grants: dict[str, pb.PodGrant] = {}
-        self._holders = Holders()
-        self._clashes: dict[str, str] = {}
 
     def snapshot(self) -> list[pb.PodGrant]:
-        return [grant for uid, grant in self._grants.items() if uid not in self._clashes]
+        return list(self._grants.values())
 
     def pod(self, uid: str) -> Identity | None:
         return self._pods.get(uid)
-
-    def clashes(self) -> int:
-        """How many pods are left out of the snapshot, because another holds their device."""
-        return len(self._clashes)
 
     def update(self, update: Update[NodePod]) -> None:
         match update:
@@ -82,77 +83,79 @@ class Grants:
                 for uid in self._pods.keys() - present:
                     self._remove(uid)
                 for item in sorted(items, key=NodePod.seniority):
-                    self._set(item)
+                    self.update(Changed(item))
+                for each in unreadable:
+                    self.update(each)
             case Changed(item):
-                self._set(item)
+                meta = item.metadata
+                pod = Identity(meta.uid, meta.name, meta.namespace)
+                try:
+                    self._set(pod, item)
+                except Exception as bug:  # whatever is wrong with one pod, it costs only that one
+                    log.exception("cannot read pod %s", pod)
+                    self.update(Unreadable(pod, repr(bug)))
             case Deleted(identity):
                 self._remove(identity.uid)
-            case Unreadable():
-                pass  # it still exists, so it keeps what it holds
-        self._clashes = self._holders.settle()
-        for uid, clash in self._clashes.items():
-            self._events.warning(self._pods[uid], "GrantRefused", f"the agent refused: {clash}")
+            case Unreadable(pod, reason):  # it still exists, so it keeps what it holds
+                self._pods[pod.uid] = pod
+                self._events.warning(pod, "UnreadablePod", f"the agent cannot read it: {reason}")
 
-    def report_refusal(self, uid: str, reason: str) -> None:
+    def warn(self, uid: str, reason: str, message: str) -> None:
         if pod := self._pods.get(uid):
-            self._events.warning(pod, "GrantRefused", f"the node's daemon refused: {reason}")
+            self._events.warning(pod, reason, message)
 
-    def _set(self, pod: NodePod) -> None:
-        meta = pod.metadata
+    def _set(self, identity: Identity, pod: NodePod) -> None:
         # As in the binder's cache, removing or garbling the annotation frees nothing.
-        if ALLOCATION_ANNOTATION not in meta.annotations:
+        if ALLOCATION_ANNOTATION not in pod.metadata.annotations:
             return
-        identity = self._pods[meta.uid] = Identity(meta.uid, meta.name, meta.namespace)
+        self._pods[identity.uid] = identity
         try:
-            allocation = _allocation(pod)
-            grant = _to_grant(meta, allocation)
+            grant = _to_grant(pod)
         except InputError as error:
             self._events.warning(identity, "InvalidAllocation", f"{ALLOCATION_ANNOTATION}: {error}")
             return
-        self._holders.ask(identity, devices_of(allocation))
         try:
-            grant.auto_join_container = _container_to_move(pod)
+            if name := _container_to_move(pod):
+                grant.containers.add(name=name, groups=[group.name for group in grant.groups])
+                grant.auto_join_container = pod.running_id(name)
             if (latency := _wake_latency(pod)) is not None:
                 grant.wake_latency_us = latency
         except InputError as error:
             self._events.warning(identity, "InvalidAnnotation", str(error))
         if grant.groups:
-            self._grants[meta.uid] = grant
+            self._grants[identity.uid] = grant
         else:
-            self._grants.pop(meta.uid, None)
+            self._grants.pop(identity.uid, None)
 
     def _remove(self, uid: str) -> None:
         self._pods.pop(uid, None)
         self._grants.pop(uid, None)
-        self._holders.release(uid)
         self._events.forget(uid)
 
 
-def _allocation(pod: NodePod) -> Allocation:
-    if not is_ours(pod.metadata, pod.spec.scheduler_name):
+def _to_grant(pod: NodePod) -> pb.PodGrant:
+    meta, text = pod.metadata, pod.metadata.annotations[ALLOCATION_ANNOTATION]
+    if not is_ours(meta, pod.spec.scheduler_name):
         raise InputError(
             f"ignored, because the pod was scheduled by {pod.spec.scheduler_name}",
             hint=f"leave this annotation out, or set schedulerName: {SCHEDULER_NAME}",
         )
-    return parse_allocation(pod.metadata.annotations[ALLOCATION_ANNOTATION])
-
-
-def _to_grant(meta: Metadata, allocation: Allocation) -> pb.PodGrant:
-    hint = "only the binder writes this annotation; recreate the pod"
-    try:
-        groups = [_to_group(group) for group in allocation.groups]
-    except ValueError as error:  # protobuf's range checks
-        raise InputError(f"unusable allocation: {error}", hint=hint) from error
-    if helpers := allocation.helpers:
-        groups.append(pb.Group(name="helpers", cpus=str(helpers.cpus), idle=str(helpers.idle)))
-    grant = pb.PodGrant(uid=meta.uid, namespace=meta.namespace, name=meta.name, groups=groups)
+    grant = pb.PodGrant(uid=meta.uid, namespace=meta.namespace, name=meta.name, allocation=text)
+    if grant.ByteSize() <= MAX_GRANT_BYTES:  # else it is not worth parsing
+        allocation = parse_allocation(text)
+        try:
+            grant.groups.extend([_to_group(group) for group in allocation.groups])
+        except ValueError as error:  # protobuf's range checks
+            raise InputError(f"unusable allocation: {error}", hint=_RECREATE) from error
+        if helpers := allocation.helpers:
+            grant.groups.add(name="helpers", cpus=str(helpers.cpus), idle=str(helpers.idle))
     if grant.ByteSize() > MAX_GRANT_BYTES:
-        raise InputError(f"the grant is larger than {MAX_GRANT_BYTES} bytes", hint=hint)
+        raise InputError(f"the grant is larger than {MAX_GRANT_BYTES} bytes", hint=_RECREATE)
     return grant
 
 
 def _container_to_move(pod: NodePod) -> str:
-    """Under `join: auto`, the id of the chosen container, while it runs."""
+    """Under `join: auto`, the name of the chosen container."""
     annotations = pod.metadata.annotations
     mode = annotations.get(JOIN, "manual").strip().lower()
     if mode not in ("auto", "manual"):
@@ -166,8 +169,7 @@ def _container_to_move(pod: NodePod) -> str:
             f"{JOIN_CONTAINER}: there is no container {name[:64]!r}",
             hint=f"choose from {', '.join(names)}",
         )
-    running = (c for c in pod.status.container_statuses if c.name == name and "running" in c.state)
-    return next((container.id.rpartition("/")[2] for container in running), "")
+    return name
 
 
 def _wake_latency(pod: NodePod) -> int | None:

@@ -61,6 +61,8 @@ class Monitor:
         self._tell_pods({grant.uid: message for grant in self._grants.snapshot()})
 
     def _report(self, status: pb.StatusReply) -> None:
+        for problem in status.health.pod_problems:
+            self._grants.warn(problem.pod_uid, "JoinFailed", problem.detail)
         if faults := status.health.faults:
             message = "; ".join(fault.detail for fault in faults)[:MAX_MESSAGE]
             self._condition.set(Verdict(True, _REASONS.get(faults[0].kind, "Fault"), message))

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import nullcontext
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
@@ -9,13 +10,14 @@ from agent.condition import Condition
 from agent.grants import Grants
 from agent.monitor import Monitor
 from agent.probes import Probes
-from agent.sync import Relay
+from agent.sync import Sync
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.rpc.admin import AdminClient
 from isolcpuset.serving.address import Address
+from isolcpuset.serving.probes import probes
 from isolcpuset.serving.tasks import race
 from nfd_hooks.node import label_node
 
@@ -26,7 +28,7 @@ async def serve(
     node: str, kubeconfig: Path | None, socket: Path, *, listen: Address | None, grace: float
 ) -> None:
     """Relay grants until cancelled. Those in force then stay so."""
-    # Two connections: a poll that reconnected the relay's would hide a restart from it.
+    # Two connections: a poll that reconnected the sync's would hide a restart from it.
     async with (
         Client(kubeconfig) as client,
         AdminClient(socket) as daemon,
@@ -35,11 +37,12 @@ async def serve(
         log.info("relaying the grants of node %s from %s to %s", node, client.server, socket)
         events, condition = Recorder(client, "isolcpuset-agent", host=node), Condition(client, node)
         grants = Grants(events)
-        relay = Relay(node, client, daemon, grants)
+        sync = Sync(node, client, daemon, grants)
         monitor = Monitor(polled, grants, events, condition, grace=grace)
-        probes = Probes(relay, monitor, condition)
-        async with probes.listening(listen) if listen else nullcontext():
-            await race(relay.run(), monitor.run(), condition.run(), events.run())
+        state = Probes(sync, monitor, condition)
+        checks = partial(probes, health=lambda: None, readiness=state.unready, scrape=state.scrape)
+        async with checks(listen) if listen else nullcontext():
+            await race(sync.run(), monitor.run(), condition.run(), events.run())
 
 
 async def leave(node: str, kubeconfig: Path | None) -> None:

@@ -18,23 +18,21 @@ log = logging.getLogger(__name__)
 RETRY_REFUSED_SECONDS = 10.0
 
 
-class Relay:
+class Sync:
     def __init__(self, node: str, client: Client, daemon: AdminClient, grants: Grants) -> None:
         self.listed = False
         self.handed_over = False  # to the daemon that serves now
+        self.tally = {"accepted": 0, "refused": 0}
         # A Terminating pod still runs, and stays. One that finishes leaves as a deletion.
         fields = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
         self._pods = Watch(client, "/api/v1/pods", NodePod, selector={"fieldSelector": fields})
         self._daemon = daemon
         self._grants = grants
-        self._accepted = self._refused = 0
+        self._checks_devices = True
         self._updated = asyncio.Event()
 
     async def run(self) -> None:
         await race(self._follow_pods(), self._push_forever())
-
-    def tally(self) -> dict[str, int]:
-        return {"accepted": self._accepted, "refused": self._refused + self._grants.clashes()}
 
     async def _follow_pods(self) -> None:
         async with aclosing(self._pods.updates()) as updates:
@@ -53,14 +51,14 @@ class Relay:
                 causes.append(asyncio.sleep(RETRY_REFUSED_SECONDS))
             await race(*causes)
 
-    async def _push(self) -> tuple[list[pb.PodGrant], dict[str, str]]:
-        """Offer the latest grants until the daemon answers."""
+    async def _push(self) -> tuple[list[pb.PodGrant], bool]:
+        """Offer the latest grants until the daemon answers. Also says if it refused any."""
         backoff = Backoff(limit=1.0)
         complaint = ""
         while True:
             grants = self._grants.snapshot()
             try:
-                refused = await self._daemon.set_grants(grants)
+                reply = await self._daemon.set_grants(grants)
             except DaemonError as error:
                 self.handed_over = False
                 if str(error) != complaint:
@@ -69,11 +67,17 @@ class Relay:
                 await asyncio.sleep(backoff.next())
                 continue
             self.handed_over = True
-            self._accepted, self._refused = len(grants) - len(refused), len(refused)
-            log.info("the daemon took %d of %d grants", self._accepted, len(grants))
-            for uid, reason in refused.items():
-                self._grants.report_refusal(uid, reason)
-            return grants, refused
+            self._report(len(grants), reply)
+            return grants, bool(reply.refused)
+
+    def _report(self, offered: int, reply: pb.SetGrantsReply) -> None:
+        self.tally = {"accepted": offered - len(reply.refused), "refused": len(reply.refused)}
+        log.info("the daemon took %d of %d grants", self.tally["accepted"], offered)
+        for uid, reason in reply.refused.items():
+            self._grants.warn(uid, "GrantRefused", f"the node's daemon refused: {reason}")
+        if self._checks_devices and not reply.checks_devices:
+            log.warning("this daemon is too old to refuse a GPU or NIC that is held; upgrade it")
+        self._checks_devices = reply.checks_devices
 
     async def _change_from(self, sent: list[pb.PodGrant]) -> None:
         while self._grants.snapshot() == sent:

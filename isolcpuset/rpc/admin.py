@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import grpc
 
@@ -28,13 +29,13 @@ class AdminClient:
     async def __aexit__(self, *_: object) -> None:
         await self._channel.close()
 
-    async def set_grants(self, pods: Iterable[pb.PodGrant]) -> dict[str, str]:
-        """Replace all pod grants. Returns the reasons for those refused, by pod UID."""
+    async def set_grants(self, pods: Iterable[pb.PodGrant]) -> pb.SetGrantsReply:
+        """Replace all pod grants."""
+        request = pb.SetGrantsRequest(pods=pods)
         try:
-            reply = await self._stub.SetGrants(pb.SetGrantsRequest(pods=pods), timeout=TIMEOUT)
+            return cast(pb.SetGrantsReply, await self._stub.SetGrants(request, timeout=TIMEOUT))
         except grpc.RpcError as error:
             raise translate(error, self._socket) from error
-        return dict(reply.refused)
 
     async def status(self) -> pb.StatusReply | None:
         """None from a daemon that serves, but is too old to say how it does."""

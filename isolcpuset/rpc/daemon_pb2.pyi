@@ -108,14 +108,16 @@ class StatusReply(_message.Message):
     def __init__(self, isolated: _Optional[str] = ..., jailed: _Optional[str] = ..., free: _Optional[str] = ..., host_reserve: _Optional[str] = ..., grants: _Optional[_Iterable[_Union[Grant, _Mapping]]] = ..., mode: _Optional[str] = ..., missing: _Optional[_Iterable[str]] = ..., warnings: _Optional[_Iterable[str]] = ..., intruders: _Optional[_Iterable[str]] = ..., repairs: _Optional[int] = ..., sweep: _Optional[_Union[Sweep, _Mapping]] = ..., health: _Optional[_Union[Health, _Mapping]] = ...) -> None: ...
 
 class Health(_message.Message):
-    __slots__ = ("intruders", "faults", "undecided")
+    __slots__ = ("intruders", "faults", "undecided", "pod_problems")
     INTRUDERS_FIELD_NUMBER: _ClassVar[int]
     FAULTS_FIELD_NUMBER: _ClassVar[int]
     UNDECIDED_FIELD_NUMBER: _ClassVar[int]
+    POD_PROBLEMS_FIELD_NUMBER: _ClassVar[int]
     intruders: int
     faults: _containers.RepeatedCompositeFieldContainer[Fault]
     undecided: bool
-    def __init__(self, intruders: _Optional[int] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., undecided: bool = ...) -> None: ...
+    pod_problems: _containers.RepeatedCompositeFieldContainer[Fault]
+    def __init__(self, intruders: _Optional[int] = ..., faults: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ..., undecided: bool = ..., pod_problems: _Optional[_Iterable[_Union[Fault, _Mapping]]] = ...) -> None: ...
 
 class Fault(_message.Message):
     __slots__ = ("kind", "detail", "cpus", "pod_uid")
@@ -140,36 +142,50 @@ class Sweep(_message.Message):
     def __init__(self, moved: _Optional[int] = ..., unmovable: _Optional[int] = ..., vanished: _Optional[int] = ...) -> None: ...
 
 class Grant(_message.Message):
-    __slots__ = ("holder", "pod_uid", "cpus", "idle", "joined", "groups")
+    __slots__ = ("holder", "pod_uid", "cpus", "idle", "joined", "groups", "allocation")
     HOLDER_FIELD_NUMBER: _ClassVar[int]
     POD_UID_FIELD_NUMBER: _ClassVar[int]
     CPUS_FIELD_NUMBER: _ClassVar[int]
     IDLE_FIELD_NUMBER: _ClassVar[int]
     JOINED_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
     holder: str
     pod_uid: str
     cpus: str
     idle: str
     joined: str
     groups: _containers.RepeatedCompositeFieldContainer[Group]
-    def __init__(self, holder: _Optional[str] = ..., pod_uid: _Optional[str] = ..., cpus: _Optional[str] = ..., idle: _Optional[str] = ..., joined: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ...) -> None: ...
+    allocation: str
+    def __init__(self, holder: _Optional[str] = ..., pod_uid: _Optional[str] = ..., cpus: _Optional[str] = ..., idle: _Optional[str] = ..., joined: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., allocation: _Optional[str] = ...) -> None: ...
 
 class PodGrant(_message.Message):
-    __slots__ = ("uid", "namespace", "name", "groups", "auto_join_container", "wake_latency_us")
+    __slots__ = ("uid", "namespace", "name", "groups", "auto_join_container", "wake_latency_us", "allocation", "containers")
     UID_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     GROUPS_FIELD_NUMBER: _ClassVar[int]
     AUTO_JOIN_CONTAINER_FIELD_NUMBER: _ClassVar[int]
     WAKE_LATENCY_US_FIELD_NUMBER: _ClassVar[int]
+    ALLOCATION_FIELD_NUMBER: _ClassVar[int]
+    CONTAINERS_FIELD_NUMBER: _ClassVar[int]
     uid: str
     namespace: str
     name: str
     groups: _containers.RepeatedCompositeFieldContainer[Group]
     auto_join_container: str
     wake_latency_us: int
-    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., auto_join_container: _Optional[str] = ..., wake_latency_us: _Optional[int] = ...) -> None: ...
+    allocation: str
+    containers: _containers.RepeatedCompositeFieldContainer[Container]
+    def __init__(self, uid: _Optional[str] = ..., namespace: _Optional[str] = ..., name: _Optional[str] = ..., groups: _Optional[_Iterable[_Union[Group, _Mapping]]] = ..., auto_join_container: _Optional[str] = ..., wake_latency_us: _Optional[int] = ..., allocation: _Optional[str] = ..., containers: _Optional[_Iterable[_Union[Container, _Mapping]]] = ...) -> None: ...
+
+class Container(_message.Message):
+    __slots__ = ("name", "groups")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    groups: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., groups: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SetGrantsRequest(_message.Message):
     __slots__ = ("pods",)
@@ -178,7 +194,7 @@ class SetGrantsRequest(_message.Message):
     def __init__(self, pods: _Optional[_Iterable[_Union[PodGrant, _Mapping]]] = ...) -> None: ...
 
 class SetGrantsReply(_message.Message):
-    __slots__ = ("refused",)
+    __slots__ = ("refused", "checks_devices")
     class RefusedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -187,5 +203,7 @@ class SetGrantsReply(_message.Message):
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     REFUSED_FIELD_NUMBER: _ClassVar[int]
+    CHECKS_DEVICES_FIELD_NUMBER: _ClassVar[int]
     refused: _containers.ScalarMap[str, str]
-    def __init__(self, refused: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    checks_devices: bool
+    def __init__(self, refused: _Optional[_Mapping[str, str]] = ..., checks_devices: bool = ...) -> None: ...

@@ -236,7 +236,7 @@ class AdminServicer(object):
     """
 
     def SetGrants(self, request, context):
-        """Replaces all pod grants. A pod that is left out loses its CPUs.
+        """Replaces all pod grants. A pod that is left out loses its CPUs and devices.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -18,6 +18,7 @@ class Daemon(daemon_pb2_grpc.AdminServicer):
         self.calls = []
         self.server = None
         self.status = None  # as from a daemon that is too old to say
+        self.node = None  # a real ledger to answer from; without one, it is an older daemon
 
     def start(self):
         self.calls = []
@@ -32,6 +33,8 @@ class Daemon(daemon_pb2_grpc.AdminServicer):
 
     def SetGrants(self, request, context):
         self.calls.append({pod.name: pod for pod in request.pods})
+        if self.node:
+            return self.node.set_grants(*request.pods)
         refused = {pod.uid: "CPU 2 is taken" for pod in request.pods if pod.name == "refused"}
         return pb.SetGrantsReply(refused=refused)
 

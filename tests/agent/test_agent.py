@@ -11,6 +11,7 @@ from agent.main import command
 from isolcpuset.errors import InputError
 from isolcpuset.rpc import daemon_pb2 as pb
 from tests.agent.stand_in import add, allocation, start, wait_for_grants
+from tests.daemon.stand_in import Node
 from tests.kube.sandbox import ALLOCATION
 
 
@@ -24,13 +25,14 @@ def test_the_first_call_holds_every_grant_of_this_node(sandbox, daemon):
         "nics": [{"name": "ens1f0", "vf": "0000:1b:00.2"}],
         "hugepages": {"1Gi": "4Gi"},
     }
-    uid = add(sandbox, "full", allocation(group, helpers={"cpus": "9,29"}))
+    whole = allocation(group, helpers={"cpus": "9,29"})
+    uid = add(sandbox, "full", whole)
     add(sandbox, "second")
     add(sandbox, "asked-nothing", allocation())
     add(sandbox, "elsewhere", nodeName="another")
     add(sandbox, "unbound", nodeName="")
     daemon.start()
-    start(sandbox, daemon)
+    agent = start(sandbox, daemon)
     first = sandbox.wait(lambda: daemon.calls, "a call")[0]
     assert first.keys() == {"full", "second"}
     uplink = pb.Group(
@@ -42,7 +44,10 @@ def test_the_first_call_holds_every_grant_of_this_node(sandbox, daemon):
         hugepage_bytes=4 << 30,
     )
     groups = [uplink, pb.Group(name="helpers", cpus="9,29")]
-    assert first["full"] == pb.PodGrant(uid=uid, namespace=sandbox.name, name="full", groups=groups)
+    assert first["full"] == pb.PodGrant(
+        uid=uid, namespace=sandbox.name, name="full", groups=groups, allocation=whole
+    )
+    sandbox.wait(lambda: "too old to refuse a GPU" in agent.log.read_text(), "a warning")
 
 
 @pytest.mark.apiserver
@@ -97,12 +102,21 @@ def test_a_bad_pod_gets_one_warning_and_harms_no_other(sandbox, daemon):
 
 
 @pytest.mark.apiserver
-def test_a_device_that_an_older_pod_holds_is_refused_until_that_pod_is_gone(sandbox, daemon):
+def test_a_device_that_an_older_pod_holds_is_refused_until_that_pod_is_gone(
+    sandbox, daemon, tmp_path, monkeypatch
+):
+    def wait_for_holders(*names):
+        holders = {f"{sandbox.name}/{name}" for name in names}
+        sandbox.wait(
+            lambda: {g.holder for g in node.manager.ledger.grants.values()} == holders, f"{names}"
+        )
+
+    node = daemon.node = Node(tmp_path, monkeypatch)
     vf, whole = {"name": "a", "vf": "0000:1b:00.2"}, {"name": "b", "address": "0000:1c:00.0"}
     daemon.start()
-    start(sandbox, daemon)
+    agent = start(sandbox, daemon)
     add(sandbox, "old", allocation({"gpus": [{"index": 0, "uuid": "GPU-a"}], "nics": [vf, whole]}))
-    wait_for_grants(sandbox, daemon, "old")
+    wait_for_holders("old")
     clashes = {
         "moved": ("GPU 1", {"gpus": [{"index": 1, "uuid": "GPU-a"}]}),
         "no-uuid": ("GPU 0", {"gpus": [{"index": 0}]}),
@@ -114,9 +128,10 @@ def test_a_device_that_an_older_pod_holds_is_refused_until_that_pod_is_gone(sand
         sandbox.wait_event(name, "GrantRefused", f"{device} is held by {sandbox.name}/old")
     others = {"gpus": [{"index": 0, "uuid": "GPU-b"}], "nics": [vf | {"vf": "0000:1b:00.3"}]}
     add(sandbox, "neighbour", allocation(others))
-    wait_for_grants(sandbox, daemon, "old", "neighbour")
+    wait_for_holders("old", "neighbour")
     sandbox.remove_pod("old")
-    wait_for_grants(sandbox, daemon, "neighbour", "moved", "vf", "whole")
+    wait_for_holders("neighbour", "moved", "vf", "whole")
+    assert "too old" not in agent.log.read_text()
 
 
 @pytest.mark.apiserver

@@ -74,6 +74,15 @@ def test_a_fault_is_told_to_its_victim_and_closes_the_node_while_it_lasts(sandbo
     assert sandbox.events("bystander") == []
 
 
+def test_a_pods_own_mistake_is_told_to_it_and_leaves_the_node_open(sandbox, daemon, node):
+    problem = pb.Fault(kind="pod", detail="cannot move its container", pod_uid=add(sandbox, "p"))
+    daemon.status = pb.StatusReply(health=pb.Health(pod_problems=[problem]))
+    daemon.start()
+    agent = start(sandbox, daemon, *WATCHING, rights=NODE_RIGHTS)
+    sandbox.wait_event("p", "JoinFailed", problem.detail)
+    assert samples(get(sandbox, agent, "/metrics"))["isolcpuset_agent_isolation_broken"] == 0
+
+
 def test_a_daemon_that_stays_away_closes_the_node_and_leaving_tidies_it(sandbox, daemon, node):
     agent = start(sandbox, daemon, *WATCHING, rights=NODE_RIGHTS)
     wait_for_condition(sandbox, node, "True", "DaemonAway")

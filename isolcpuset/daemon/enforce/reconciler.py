@@ -8,6 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from isolcpuset.daemon.enforce import dropins, tuning
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.steps import Step, Write
@@ -15,7 +17,7 @@ from isolcpuset.daemon.state.checkpoint import Store, Undo
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
-from isolcpuset.host import units
+from isolcpuset.host import sysfs, units
 from isolcpuset.host.units import Systemd
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -25,6 +27,7 @@ log = logging.getLogger(__name__)
 _ROUNDS = (0, 0, 0.02, 0.1, 0.3)
 # How kernels refuse to move an interrupt that they place themselves.
 _MANAGED = (errno.EIO, errno.EPERM)
+_RETRY_MANAGED_SECONDS = 300
 
 
 class Reconciler:
@@ -33,9 +36,9 @@ class Reconciler:
         self.undo = undo
         self.systemd = Systemd()
         self.changes = 0  # steps that the kernel has taken
-        self._store = store
+        self.store = store
         self._parents = parents  # wherever something of ours may stand
-        self._unmovable: set[Step] = set()
+        self._managed: dict[object, float] = {}  # masks that the kernel refused, and until when
 
     def build(
         self, pools: CpuPools, attachments: Collection[Attachment], *, lift_quota: bool
@@ -62,14 +65,21 @@ class Reconciler:
             self._parents = wanted
         return problems
 
-    def housekeep(self, pools: CpuPools) -> list[str]:
-        """Keep the drop-ins in place, and interrupts and kernel work away."""
-        problems = self.converge(lambda: dropins.plan(pools, dict(self.cpusets.jailed_units)))
-        steps = [step for step in tuning.plan_masks(pools) if step not in self._unmovable]
-        for step, error in self._apply(steps).items():
+    def drop_ins(self, pools: CpuPools) -> list[str]:
+        return self.converge(lambda: dropins.plan(pools, dict(self.cpusets.jailed_units)))
+
+    def masks(self, pools: CpuPools) -> list[str]:
+        """Keep interrupts and kernel work away. Returns what could not be done."""
+        now, problems = time.monotonic(), []
+        # An IRQ's number can pass to another device, whose handlers then show in its folder.
+        keys: dict[Step, object] = {
+            step: (step, *sysfs.entries(step.path.parent)) for step in tuning.plan_masks(pools)
+        }
+        self._managed = {k: t for k in keys.values() if (t := self._managed.get(k, now)) > now}
+        for step, error in self._apply([s for s in keys if keys[s] not in self._managed]).items():
             code = getattr(error, "errno", None)
             if code in _MANAGED:
-                self._unmovable.add(step)
+                self._managed[keys[step]] = now + _RETRY_MANAGED_SECONDS
             elif code != errno.ENOENT:  # such as ENOSPC, when the jail is out of IRQ vectors
                 problems.append(f"cannot {step}: {_reason(error)}")
         self._forget([path for path in self._vanished() if not units.has_properties(path.parent)])
@@ -90,18 +100,16 @@ class Reconciler:
         return [f"cannot {step}: {_reason(failures.get(step, undone))}" for step in plan()]
 
     def _apply(self, steps: Sequence[Step]) -> dict[Step, Exception]:
-        originals = {
-            str(step.path): step.was
-            for step in steps
-            if isinstance(step, Write)
-            and step.was is not None
-            and str(step.path) not in self.undo.files
-        }
-        if originals:
-            self.undo.files |= originals
-            self._store.save(self.undo)
+        """A step that could not be undone waits until that is saved. The others go ahead."""
         failures: dict[Step, Exception] = {}
-        for step in steps:
+        unsaved = [s for s in steps if isinstance(s, Write) and str(s.path) not in self.undo.files]
+        if originals := {str(step.path): step.was for step in unsaved if step.was is not None}:
+            try:
+                self.store.save(replace(self.undo, files=self.undo.files | originals))
+                self.undo.files |= originals
+            except Error as error:
+                failures = {step: error for step in unsaved if step.was is not None}
+        for step in [step for step in steps if step not in failures]:
             log.debug("%s", step)
             try:
                 step.apply(self.systemd)
@@ -126,7 +134,7 @@ class Reconciler:
         if paths:
             for path in paths:
                 del self.undo.files[str(path)]
-            self._store.save(self.undo)
+            self.store.save(self.undo)
 
 
 def _reason(error: Exception) -> str:

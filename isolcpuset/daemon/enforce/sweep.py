@@ -29,6 +29,10 @@ def intruders(isolated: CpuSet) -> Iterator[tuple[Task, CpuSet]]:
             yield task, mask
 
 
+def describe(task: Task) -> str:
+    return f"{task.name}[{task.tid}] in {cgroups.unit_of_task(task.tid)}"
+
+
 def loose() -> list[Task]:
     """The tasks that no cpuset confines, among them nearly all kernel threads."""
     root = cgroups.MOUNT if cgroups.version() == 2 else cgroups.V1_CPUSET

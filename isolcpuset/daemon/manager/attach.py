@@ -1,6 +1,6 @@
 """Building an attachment for some groups of a grant, and moving threads in and out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from isolcpuset.daemon.enforce.steps import move_threads, set_affinity, write
@@ -38,7 +38,7 @@ def find_or_build(
     if not cpus & manager.pools.refreshed().online:
         raise Refusal(f"CPUs {cpus} are offline", hint="bring them online")
     existing = None
-    for attachment in manager.checkpoint.attachments:
+    for attachment in manager.ledger.attachments:
         if attachment.parent != parent and attachment.cpus & cpus:
             raise Refusal(
                 f"CPUs {attachment.cpus & cpus} are in use in {attachment.parent}",
@@ -67,17 +67,14 @@ def moving(manager: Manager, attachment: Attachment) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        evict(
-            manager, attachment, [tid for tid in manager.threads(attachment) if tid not in before]
-        )
+        evict(manager, attachment, set(manager.threads(attachment)) - before)
         raise Refusal(
             f"cannot move onto CPUs {attachment.cpus}: {error.strerror}",
             hint="a SCHED_DEADLINE thread must join before it sets its policy",
         ) from error
     finally:
-        for other in manager.checkpoint.attachments:
-            if other.parent == attachment.parent:
-                manager.remember(other)
+        for other in manager.ledger.attached_in(attachment.parent):
+            manager.remember(other)
         manager.release_unused()
 
 
@@ -98,8 +95,6 @@ def move(manager: Manager, attachment: Attachment, pid: int, tids: list[int]) ->
             raise OSError(0, f"thread {tid} can still run on CPUs {stray}")
 
 
-def evict(manager: Manager, attachment: Attachment, tids: list[int]) -> None:
-    attached = set(manager.threads(attachment))
-    move_threads(
-        attached.intersection(tids), manager.cpusets.refuge(attachment), manager.pools.jailed
-    )
+def evict(manager: Manager, attachment: Attachment, tids: Iterable[int]) -> None:
+    attached = set(manager.threads(attachment)).intersection(tids)
+    move_threads(attached, manager.cpusets.refuge(attachment), manager.pools.jailed)

@@ -1,11 +1,14 @@
 """Containers that are moved without their asking."""
 
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 import psutil
 
 from isolcpuset.daemon.enforce.cpusets.base import parent_cgroup
 from isolcpuset.daemon.manager import attach
+from isolcpuset.daemon.manager.health import Finding, attempt
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.errors import Refusal
 from isolcpuset.daemon.state.ledger import Grant
@@ -13,15 +16,12 @@ from isolcpuset.host import tasks
 from isolcpuset.host.owners import owner_of
 
 
-def join_containers(manager: Manager) -> None:
+def auto_join(manager: Manager) -> Iterator[Finding]:
     """Move the running container of each pod that asked for it with `join: auto`."""
-    attached = {
-        (attachment.grant, owner_of(attachment.parent).container)
-        for attachment in manager.checkpoint.attachments
-    }
+    attached = {(a.grant, owner_of(a.parent).container) for a in manager.ledger.attachments}
     waiting = {
         (grant.key, grant.auto_join_container): grant
-        for grant in manager.checkpoint.grants.values()
+        for grant in manager.ledger.grants.values()
         if grant.auto_join_container and (grant.key, grant.auto_join_container) not in attached
     }
     if not waiting:
@@ -34,10 +34,17 @@ def join_containers(manager: Manager) -> None:
             members.append((task.started, pid, parent, owner.pod_uid, owner.container))
     for _, pid, parent, uid, container in sorted(members):
         if grant := waiting.pop((uid or "", container or ""), None):
-            try:
-                _join_family(manager, grant, pid, parent)
-            except Refusal as refusal:
-                manager.problems.append(f"cannot move the container of {grant.holder}: {refusal}")
+            job = partial(_join_container, manager, grant, pid, parent)
+            yield from attempt(f"moving the container of {grant.holder}", job)
+
+
+def _join_container(manager: Manager, grant: Grant, pid: int, parent: str) -> Iterator[Finding]:
+    name = next(iter(grant.containers), "")
+    try:
+        _join_family(manager, manager.ledger.for_container(grant.key, name), pid, parent)
+    except Refusal as refusal:
+        detail = f"{grant.holder}: cannot move its container: {refusal}"
+        yield Finding("pod", detail, pod_uid=grant.key)
 
 
 def _join_family(manager: Manager, grant: Grant, first: int, parent: str) -> None:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from isolcpuset.daemon.manager import attach
 from isolcpuset.daemon.manager.callers import Caller
 from isolcpuset.daemon.manager.manager import Manager
-from isolcpuset.daemon.state.errors import Conflict, Denied, Exhausted, Invalid, NoGrant, Refusal
+from isolcpuset.daemon.state.errors import Conflict, Denied, Exhausted, Invalid, Refusal
 from isolcpuset.daemon.state.ledger import Attachment, Grant, Group, choose_for_host
 from isolcpuset.host import tasks
+from isolcpuset.topology.cpuset import CpuSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +25,7 @@ class JoinOptions:
 
 def join(manager: Manager, caller: Caller, options: JoinOptions) -> tuple[Attachment, list[Group]]:
     manager.release_unused()
-    grant = (
-        _pod_grant(manager, caller, options)
-        if caller.pod_uid
-        else _host_grant(manager, caller, options)
-    )
+    grant = (_pod_grant if caller.pod_uid else _host_grant)(manager, caller, options)
     groups = attach.select(grant, options.groups)
     tids = caller.threads(options.threads)
     attachment = attach.find_or_build(
@@ -47,15 +44,11 @@ def join(manager: Manager, caller: Caller, options: JoinOptions) -> tuple[Attach
 
 def pin(manager: Manager, caller: Caller, thread: int, cpu: int) -> None:
     (tid,) = caller.threads([thread])
-    attachment = next(
-        (a for a in _attachments_of(manager, caller) if tid in manager.threads(a)), None
-    )
-    if attachment is None:
+    joined = (a for a in manager.ledger.attached_in(caller.parent) if tid in manager.threads(a))
+    if not (cpus := CpuSet.union(attachment.cpus for attachment in joined)):
         raise Refusal(f"thread {thread} has not joined", hint="call Join first")
-    if cpu not in attachment.cpus:
-        raise Denied(
-            f"CPU {cpu} is not thread {thread}'s", hint=f"it joined CPUs {attachment.cpus}"
-        )
+    if cpu not in cpus:
+        raise Denied(f"CPU {cpu} is not thread {thread}'s", hint=f"it joined CPUs {cpus}")
     try:
         os.sched_setaffinity(tid, [cpu])
     except OSError as error:
@@ -67,7 +60,7 @@ def pin(manager: Manager, caller: Caller, thread: int, cpu: int) -> None:
 
 def leave(manager: Manager, caller: Caller, threads: Sequence[int]) -> None:
     tids = caller.threads(threads) or tasks.threads(caller.peer.pid)
-    for attachment in _attachments_of(manager, caller):
+    for attachment in manager.ledger.attached_in(caller.parent):
         attach.evict(manager, attachment, tids)
         manager.remember(attachment)
     manager.release_unused()
@@ -79,15 +72,7 @@ def _pod_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant:
             "a pod cannot choose its CPUs: it gets those that the binder granted",
             hint="ask in the annotation isolcpuset.io/request, and join without a count",
         )
-    if grant := manager.checkpoint.grants.get(caller.pod_uid or ""):
-        return grant
-    if reason := manager.refused.get(caller.pod_uid or ""):
-        raise NoGrant(f"this pod's grant is refused: {reason}", hint="create the pod again")
-    raise NoGrant(
-        f"pod {caller.pod_uid} has no grant on this node",
-        hint="it needs the annotation isolcpuset.io/request and schedulerName: isolcpuset,"
-        " and the node needs isolcpuset-agent",
-    )
+    return manager.ledger.for_container(caller.pod_uid or "")  # cgroups name no container
 
 
 def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant:
@@ -96,15 +81,15 @@ def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant
             "the caller is in a container that is not a pod's",
             hint="run it as a pod with a request, or on the host",
         )
-    held = manager.checkpoint.grants.get(caller.process.identity)
+    held = manager.ledger.grants.get(caller.process.identity)
     if held and options.count not in (0, len(held.cpus)):
         raise Conflict(f"this process holds CPUs {held.cpus} already", hint="call Leave first")
     if held:
         return held
     if not options.count:  # a child shares the grant that it was born into
-        for attachment in _attachments_of(manager, caller):
+        for attachment in manager.ledger.attached_in(caller.parent):
             if caller.peer.pid in manager.threads(attachment):
-                return manager.checkpoint.grants[attachment.grant]
+                return manager.ledger.grants[attachment.grant]
         raise Invalid("a host process must say how many CPUs it wants", hint="pass --cpus N")
 
     if caller.peer.uid != 0 and manager.host_gid not in caller.peer.gids:
@@ -115,7 +100,7 @@ def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant
     free = manager.free()
     if manager.pools.host_reserve:
         free &= manager.pools.host_reserve
-    elif manager.checkpoint.has_agent:
+    elif manager.has_agent:
         raise Exhausted(
             "every isolated CPU of this node is the binder's to grant",
             hint="set hostReserve in the daemon's settings",
@@ -125,11 +110,3 @@ def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant
     )
     process = caller.process
     return Grant(process.identity, f"{process.name}[{process.tid}]", False, (group,))
-
-
-def _attachments_of(manager: Manager, caller: Caller) -> list[Attachment]:
-    return [
-        attachment
-        for attachment in manager.checkpoint.attachments
-        if attachment.parent == caller.parent
-    ]

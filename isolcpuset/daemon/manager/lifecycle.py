@@ -11,6 +11,7 @@ from isolcpuset.daemon.enforce.cpusets import detect
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.reconciler import Reconciler
 from isolcpuset.daemon.enforce.undo import give_back, recall, snapshot
+from isolcpuset.daemon.manager import controllers
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.checkpoint import Checkpoint, Store
 from isolcpuset.daemon.state.config import Config
@@ -72,8 +73,8 @@ def take_over(config: Config, pools: CpuPools, store: Store) -> Manager:
     attachments, parents = cpusets.survey(pools)
     if checkpoint is None:
         checkpoint = _recover(attachments, cpusets, pools)
-    manager = Manager(config, pools, store, checkpoint, Reconciler(cpusets, store, undo, parents))
-    if (problems := manager.build()) and first and not attachments:
+    manager = Manager(config, pools, checkpoint, Reconciler(cpusets, store, undo, parents))
+    if (problems := controllers.start(manager)) and first and not attachments:
         reset(store, force=True)
         raise Error(problems[0], hint="the node is as it was; see `isolcpuset doctor`")
     write_atomically(NODE_FILE, node_file.encode(pools.isolated, pools.host_reserve))
@@ -104,18 +105,15 @@ def _recover(attachments: list[Attachment], cpusets: Cpusets, pools: CpuPools) -
     """The ledger that the kernel's attachments imply. The agent soon fills in the pods' details."""
     checkpoint = Checkpoint(isolated=pools.isolated)
     for attachment in attachments:
-        members = [
-            task for tid in cgroups.threads(cpusets.leaf(attachment)) if (task := tasks.read(tid))
-        ]
+        members = [*filter(None, map(tasks.read, cgroups.threads(cpusets.leaf(attachment))))]
         if not members or not attachment.cpus or not attachment.cpus <= pools.isolated:
             continue
         oldest = min(members, key=lambda task: (task.started, task.tid))
         process = tasks.read(int(tasks.status(oldest.tid).get("Tgid", oldest.tid))) or oldest
         uid = owner_of(attachment.parent).pod_uid
         key = uid or process.identity
-        cpus = attachment.cpus | (
-            checkpoint.grants[key].cpus if key in checkpoint.grants else CpuSet()
-        )
+        held = checkpoint.grants.get(key)
+        cpus = attachment.cpus | (held.cpus if held else CpuSet())
         cores = CpuSet.union(core for core in pools.cores if core & cpus) & pools.isolated
         group = Group("main", cpus, cores - cpus, pools.nodes_of(cpus))
         holder = f"pod {uid}" if uid else f"{process.name}[{process.tid}]"

@@ -1,32 +1,34 @@
 """The ledger to and from the API's messages."""
 
+from collections.abc import Iterator
+
+from google.protobuf.message import Message
+
+from isolcpuset.api.allocation import parse_allocation
 from isolcpuset.command import printable
 from isolcpuset.daemon.enforce import sweep
-from isolcpuset.daemon.manager.health import Health
+from isolcpuset.daemon.manager.health import Finding
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.ledger import Grant, Group
-from isolcpuset.errors import InputError
-from isolcpuset.host import cgroups, tasks
+from isolcpuset.host import tasks
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.topology.cpuset import CpuSet
 
 
 def status(manager: Manager) -> pb.StatusReply:
-    pools, checkpoint = manager.pools, manager.checkpoint
+    pools, ledger, health, tally = manager.pools, manager.ledger, manager.health, manager.tally
     grants = [
         pb.Grant(
             holder=_holder(grant),
             pod_uid=grant.key if grant.pod else "",
             cpus=str(grant.cpus),
             idle=str(grant.reserved - grant.cpus),
-            joined=str(
-                CpuSet.union(a.cpus for a in checkpoint.attachments if a.grant == grant.key)
-            ),
+            joined=str(CpuSet.union(a.cpus for a in ledger.attachments if a.grant == grant.key)),
             groups=map(group, grant.groups),
+            allocation=grant.allocation.to_json() if grant.allocation else "",
         )
-        for grant in sorted(checkpoint.grants.values(), key=lambda g: (list(g.cpus), g.holder))
+        for grant in sorted(ledger.grants.values(), key=lambda g: (list(g.cpus), g.holder))
     ]
-    tally = manager.tally
     return pb.StatusReply(
         isolated=str(pools.isolated),
         jailed=str(pools.jailed),
@@ -35,19 +37,30 @@ def status(manager: Manager) -> pb.StatusReply:
         grants=grants,
         mode=manager.cpusets.mode,
         missing=manager.cpusets.missing,
-        warnings=map(printable, manager.warnings()),
+        warnings=map(printable, _warnings(manager)),
         repairs=manager.repairs,
         sweep=pb.Sweep(moved=tally.moved, unmovable=tally.unmovable, vanished=tally.vanished),
-        health=_health(manager.health),
+        health=pb.Health(
+            intruders=len(health.findings("intruder")),
+            faults=map(_fault, health.faults),
+            undecided=health.undecided,
+            pod_problems=map(_fault, health.findings("pod")),
+        ),
     )
 
 
-def _health(health: Health) -> pb.Health:
-    faults = [
-        pb.Fault(kind=f.kind, detail=printable(f.detail), cpus=str(f.cpus), pod_uid=f.pod_uid)
-        for f in health.faults
-    ]
-    return pb.Health(intruders=health.intruders, faults=faults, undecided=health.undecided)
+def _warnings(manager: Manager) -> Iterator[str]:
+    yield from manager.reconciler.store.warnings
+    yield from (finding.detail for finding in manager.health.findings("cpuset", "pod"))
+    for uid, refused in manager.ledger.refused.items():
+        yield f"the grant of pod {uid} is refused: {refused.reason}"
+    for attachment in manager.ledger.attachments:
+        holder = manager.ledger.grants[attachment.grant].holder
+        yield from (f"{holder}: {caution}" for caution in manager.cautions(attachment))
+
+
+def _fault(f: Finding) -> pb.Fault:
+    return pb.Fault(kind=f.kind, detail=printable(f.detail), cpus=str(f.cpus), pod_uid=f.pod_uid)
 
 
 def _holder(grant: Grant) -> str:
@@ -71,9 +84,7 @@ def seen_from_container(whole: pb.StatusReply, pod_uid: str | None) -> pb.Status
 
 def intruders(isolated: CpuSet) -> list[str]:
     return [
-        printable(
-            f"{task.name}[{task.tid}] in {cgroups.unit_of_task(task.tid)} on CPUs {mask & isolated}"
-        )
+        printable(f"{sweep.describe(task)} on CPUs {mask & isolated}")
         for task, mask in sweep.intruders(isolated)
         if task.movable
     ]
@@ -95,21 +106,29 @@ def pod_grants(request: pb.SetGrantsRequest) -> tuple[list[Grant], dict[str, str
     grants, unreadable = {}, {}
     for pod in request.pods:
         try:
-            groups = tuple(
-                Group(
-                    g.name,
-                    CpuSet.parse(g.cpus),
-                    CpuSet.parse(g.idle),
-                    CpuSet(g.numa),
-                    tuple(g.devices),
-                    g.hugepage_bytes,
-                )
-                for g in pod.groups
-            )
-        except InputError as error:
+            grants[pod.uid] = _pod_grant(pod)
+        except Exception as error:  # whatever is wrong with one, it costs only that one
             unreadable[pod.uid] = str(error)
-            continue
-        latency = pod.wake_latency_us if pod.HasField("wake_latency_us") else None
-        holder = f"{pod.namespace}/{pod.name}"
-        grants[pod.uid] = Grant(pod.uid, holder, True, groups, pod.auto_join_container, latency)
     return list(grants.values()), unreadable
+
+
+def optional(message: Message, field: str) -> int | None:
+    return getattr(message, field) if message.HasField(field) else None
+
+
+def _pod_grant(pod: pb.PodGrant) -> Grant:
+    return Grant(
+        key=pod.uid,
+        holder=f"{pod.namespace}/{pod.name}",
+        pod=True,
+        groups=tuple(map(_pod_group, pod.groups)),
+        auto_join_container=pod.auto_join_container,
+        wake_latency_us=optional(pod, "wake_latency_us"),
+        allocation=parse_allocation(pod.allocation) if pod.allocation else None,
+        containers={container.name: tuple(container.groups) for container in pod.containers},
+    )
+
+
+def _pod_group(group: pb.Group) -> Group:
+    cpus, idle, numa = CpuSet.parse(group.cpus), CpuSet.parse(group.idle), CpuSet(group.numa)
+    return Group(group.name, cpus, idle, numa, tuple(group.devices), group.hugepage_bytes)

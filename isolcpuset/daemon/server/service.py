@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import grpc
 
-from isolcpuset.daemon.manager import autojoin, callers, eal, joining
+from isolcpuset.daemon.manager import callers, controllers, eal, joining
+from isolcpuset.daemon.manager.autojoin import auto_join
 from isolcpuset.daemon.manager.callers import Caller
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
@@ -35,11 +36,9 @@ class Daemon:
             groups=request.groups,
             count=request.cpus,
             smt=request.smt,
-            numa=request.numa if request.HasField("numa") else None,
+            numa=messages.optional(request, "numa"),
             threads=request.threads,
-            wake_latency_us=request.wake_latency_us
-            if request.HasField("wake_latency_us")
-            else None,
+            wake_latency_us=messages.optional(request, "wake_latency_us"),
         )
 
         def join(manager: Manager, caller: Caller) -> pb.JoinReply:
@@ -137,12 +136,12 @@ class Admin:
 
         def set_pods(manager: Manager) -> dict[str, str]:
             manager.set_pods(offered)
-            autojoin.join_containers(manager)
-            return manager.refused
+            controllers.run(manager, auto_join)
+            return {uid: refused.reason for uid, refused in manager.ledger.refused.items()}
 
         async with _refusals(context):
             refused = await self._worker.do(set_pods)
-        return pb.SetGrantsReply(refused=unreadable | refused)
+        return pb.SetGrantsReply(refused=unreadable | refused, checks_devices=True)
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         return self._worker.status

@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import logging
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,13 +9,12 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from isolcpuset.daemon.manager import autojoin
+from isolcpuset.daemon.manager import controllers
+from isolcpuset.daemon.manager.health import Finding, attempt
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
-from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 THOROUGH_EVERY = 5  # reconcile periods; reading every IRQ and thread costs more than the cpusets
@@ -59,17 +57,15 @@ class Worker:
                 loop.add_reader(pidfd, exited, pidfd)
                 self._watched.add(pid)
 
-    async def reconcile_forever(self, after_each: Callable[[], None]) -> None:
+    async def reconcile_forever(self, listen: Callable[[], None]) -> None:
+        """`listen` repairs the public socket, which only the event loop's thread may do."""
         period = self._manager.config.reconcile_seconds
         for turn in itertools.count(1):
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._exited.wait(), period)
             self._exited.clear()
-            try:
-                await self.do(partial(_reconcile, thorough=turn % THOROUGH_EVERY == 0))
-                after_each()
-            except (Error, OSError) as error:
-                log.error("cannot reconcile: %s", error)
+            socket = attempt("listening", listen)
+            await self.do(partial(_reconcile, socket=socket, thorough=turn % THOROUGH_EVERY == 0))
 
     def _publish(self, status: pb.StatusReply) -> None:
         if status != self.status:
@@ -78,6 +74,6 @@ class Worker:
             self.changed = asyncio.Event()
 
 
-def _reconcile(manager: Manager, *, thorough: bool) -> None:
-    manager.reconcile(thorough=thorough)
-    autojoin.join_containers(manager)
+def _reconcile(manager: Manager, *, socket: list[Finding], thorough: bool) -> None:
+    manager.health.record("listening", socket)
+    controllers.reconcile(manager, thorough=thorough)

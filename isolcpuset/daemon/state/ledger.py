@@ -1,12 +1,17 @@
-"""The ledger: who may use which CPUs. Pure; what is free is derived from the grants."""
+"""Who may use which CPUs and devices. Pure; what is free is derived from the grants."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from isolcpuset.daemon.state.errors import Exhausted
+from isolcpuset.api.allocation import Allocation
+from isolcpuset.daemon.state.errors import Exhausted, NoGrant
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.topology.cpuset import CpuSet
+
+_Devices = dict[str | None, list[tuple[str | None, str]]]  # by UUID and by name: UUID and holder
 
 
 class Group(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -19,7 +24,7 @@ class Group(Struct, frozen=True, rename="camel", omit_defaults=True):
 
 
 class Grant(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """The right to some CPUs. A pod's lasts as the pod does; a host process's, while in use."""
+    """The right to hardware. A pod's lasts as the pod does; a host process's, while in use."""
 
     key: str  # the pod's UID, or the identity of the process
     holder: str  # for people
@@ -27,6 +32,8 @@ class Grant(Struct, frozen=True, rename="camel", omit_defaults=True):
     groups: tuple[Group, ...]
     auto_join_container: str = ""
     wake_latency_us: int | None = None
+    allocation: Allocation | None = None  # whole; an older agent sends only `groups`
+    containers: dict[str, tuple[str, ...]] = {}  # by name, their groups; others may use any
 
     @property
     def cpus(self) -> CpuSet:
@@ -35,6 +42,13 @@ class Grant(Struct, frozen=True, rename="camel", omit_defaults=True):
     @property
     def reserved(self) -> CpuSet:
         return CpuSet.union(group.cpus | group.idle for group in self.groups)
+
+    def devices(self) -> Iterator[tuple[str, str | None]]:
+        """The name of each GPU, VF and whole NIC, with a GPU's UUID if that is known."""
+        for group in self.allocation.groups if self.allocation else ():
+            yield from ((f"GPU {gpu.index}", gpu.uuid) for gpu in group.gpus)
+            for nic in group.nics:
+                yield f"VF {nic.vf}" if nic.vf else f"NIC {nic.address or nic.name}", None
 
 
 class Attachment(Struct, frozen=True, rename="camel", omit_defaults=True):
@@ -48,39 +62,90 @@ class Attachment(Struct, frozen=True, rename="camel", omit_defaults=True):
     wake_latency_us: int | None = None
 
 
-def reserved(grants: Iterable[Grant]) -> CpuSet:
-    return CpuSet.union(grant.reserved for grant in grants)
+class Refused(Struct, frozen=True):
+    holder: str
+    reason: str
+    for_device: bool
 
 
-def admit(
-    offered: Iterable[Grant],
-    ledger: Mapping[str, Grant],
-    attached: Collection[str],
-    pools: CpuPools,
-) -> tuple[dict[str, Grant], dict[str, str]]:
-    """The ledger with these as the only pod grants, and why some of them were refused.
+class Ledger(Struct, frozen=True):
+    grants: dict[str, Grant] = {}
+    attachments: tuple[Attachment, ...] = ()
+    refused: dict[str, Refused] = {}  # by pod UID
 
-    In a clash the holder wins over a newcomer or a new reserve, whatever the order of the offers.
-    """
+    @property
+    def reserved(self) -> CpuSet:
+        return CpuSet.union(grant.reserved for grant in self.grants.values())
 
-    def is_new(grant: Grant) -> bool:
-        return grant.key not in ledger or not grant.reserved <= ledger[grant.key].reserved
+    def attached_in(self, parent: str) -> list[Attachment]:
+        return [attachment for attachment in self.attachments if attachment.parent == parent]
 
-    accepted = {key: grant for key, grant in ledger.items() if not grant.pod}
-    taken = reserved(accepted.values())
-    refused = {}
-    for grant in sorted(offered, key=lambda grant: (is_new(grant), grant.key not in attached)):
-        if outside := grant.reserved - pools.isolated:
-            refused[grant.key] = f"CPUs {outside} are not isolated on this node"
-        elif (kept := grant.reserved & pools.host_reserve) and is_new(grant):
-            refused[grant.key] = f"CPUs {kept} are in the host's reserve"
-        elif clash := grant.reserved & taken:
+    def for_container(self, pod_uid: str, name: str = "") -> Grant:
+        """A pod's grant, with only the groups that this container may use."""
+        if refused := self.refused.get(pod_uid):
+            reason = f"this pod's grant is refused: {refused.reason}"
+            raise NoGrant(reason, hint="create the pod again")
+        if not (grant := self.grants.get(pod_uid)):
+            raise NoGrant(
+                f"pod {pod_uid} has no grant on this node",
+                hint="it needs the annotation isolcpuset.io/request and schedulerName: isolcpuset,"
+                " and the node needs isolcpuset-agent",
+            )
+        names = grant.containers.get(name)
+        return replace(grant, groups=tuple(g for g in grant.groups if not names or g.name in names))
+
+    def admit(self, offers: Iterable[Grant], pools: CpuPools) -> "Ledger":
+        """The ledger with these as the only pod grants, less host grants that are not in use.
+
+        In a clash the holder wins over a newcomer or a new reserve, and then the earlier offer.
+        """
+        attached = {attachment.grant for attachment in self.attachments}
+
+        def rank(offer: Grant) -> tuple[bool, ...]:
+            held = self.grants.get(offer.key)
+            grows = not held or not offer.reserved <= held.reserved
+            if held and held.allocation:
+                grows |= not {*offer.devices()} <= {*held.devices()}
+            return grows, offer.key not in attached, not held
+
+        grants = {key: g for key, g in self.grants.items() if not g.pod and key in attached}
+        taken = Ledger(grants).reserved
+        devices: _Devices = defaultdict(list)
+        refused = {}
+        for offer in sorted(offers, key=rank):
+            clash = _device_clash(offer, devices)
+            if reason := clash or self._cpu_clash(offer, grants, taken, pools):
+                refused[offer.key] = Refused(offer.holder, reason, for_device=bool(clash))
+                continue
+            grants[offer.key] = offer
+            taken |= offer.reserved
+            for name, uuid in offer.devices():
+                for key in {name, uuid or name}:
+                    devices[key].append((uuid, offer.holder))
+        kept = (a for a in self.attachments if a.grant in grants and a.cpus <= grants[a.grant].cpus)
+        return Ledger(grants, tuple(kept), refused)
+
+    def _cpu_clash(
+        self, offer: Grant, accepted: dict[str, Grant], taken: CpuSet, pools: CpuPools
+    ) -> str | None:
+        cpus, held = offer.reserved, self.grants.get(offer.key)
+        if outside := cpus - pools.isolated:
+            return f"CPUs {outside} are not isolated on this node"
+        if (kept := cpus & pools.host_reserve) and not (held and cpus <= held.reserved):
+            return f"CPUs {kept} are in the host's reserve"
+        if clash := cpus & taken:
             holders = ", ".join(g.holder for g in accepted.values() if g.reserved & clash)
-            refused[grant.key] = f"CPUs {clash} are held by {holders}"
-        else:
-            accepted[grant.key] = grant
-            taken |= grant.reserved
-    return accepted, refused
+            return f"CPUs {clash} are held by {holders}"
+        return None
+
+
+def _device_clash(offer: Grant, devices: _Devices) -> str | None:
+    """A GPU's index may change at boot, so UUIDs decide where both are known."""
+    for name, uuid in offer.devices():
+        for theirs, holder in (*devices[name], *devices[uuid]):
+            if uuid == theirs or not uuid or not theirs:
+                return f"{name} is held by {holder}"
+    return None
 
 
 def choose_for_host(

@@ -1,25 +1,38 @@
-from isolcpuset.daemon.manager.health import PATIENCE, Fault, Health
+from isolcpuset.daemon.manager.health import PATIENCE, Finding, Health
+from isolcpuset.topology.cpuset import CpuSet
 
-STUCK = Fault("cpuset", "cannot narrow system.slice")
+STUCK = Finding("cpuset", "cannot narrow system.slice")
+
+
+def check(health, *findings):
+    health.record("controller", list(findings))
+    health.check()
+    return health.faults
 
 
 def test_only_what_outlasts_its_repairs_is_a_fault():
     health = Health()
-    for found in ([STUCK] * (PATIENCE - 1), [None], [STUCK] * (PATIENCE - 1)):
-        for fault in found:
-            health.record({}, filter(None, [fault]))
-            assert health.faults == []
-    health.record({}, [STUCK])
-    assert health.faults == [STUCK]
-    health.record({}, [])
-    assert health.faults == []
+    for findings in [[STUCK]] * (PATIENCE - 1) + [[]] + [[STUCK]] * (PATIENCE - 1):
+        assert check(health, *findings) == []
+    assert check(health, STUCK) == [STUCK]
+    assert check(health) == []
 
 
 def test_a_restart_does_not_clear_a_fault_that_may_still_be_there():
     ailing, sound = Health(), Health()
-    ailing.record({}, [STUCK])
-    sound.record({}, [])
+    check(ailing, STUCK)
+    check(sound)
     assert (ailing.undecided, sound.undecided) == (True, False)
     for _ in range(PATIENCE - 1):
-        ailing.record({}, [STUCK])
+        check(ailing, STUCK)
     assert (ailing.undecided, ailing.faults) == (False, [STUCK])
+
+
+def test_intruders_that_stay_make_one_fault():
+    health = Health()
+    for turn in range(PATIENCE):  # they keep changing their names
+        names = [f"t{n}.{turn}" for n in range(5)]
+        check(health, *(Finding("intruder", t, CpuSet([2]), subject=t[:2]) for t in names))
+    assert [f.detail for f in health.faults] == [
+        "cannot keep t0.2, t1.2, t2.2 and 2 more off CPUs 2"
+    ]

@@ -3,10 +3,12 @@ from itertools import combinations
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
+from isolcpuset.api.allocation import Allocation, GpuGrant, GroupGrant
 from isolcpuset.daemon.manager import eal
-from isolcpuset.daemon.state.errors import Exhausted
-from isolcpuset.daemon.state.ledger import Grant, Group, admit, choose_for_host
+from isolcpuset.daemon.state.errors import Exhausted, NoGrant
+from isolcpuset.daemon.state.ledger import Attachment, Grant, Group, Ledger, choose_for_host
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -22,6 +24,12 @@ POOLS = CpuPools(
     memory_nodes=cpus("0-1"),
 )
 some_cpus = st.frozensets(st.integers(0, 15), max_size=4).map(CpuSet)
+
+
+def admit(offers, grants, attached, pools):
+    attachments = tuple(Attachment(key, "/", grants[key].cpus) for key in attached)
+    after = Ledger(grants, attachments).admit(offers, pools)
+    return after.grants, {key: refused.reason for key, refused in after.refused.items()}
 
 
 def pod(name, used, idle=""):
@@ -64,6 +72,38 @@ def test_no_sequence_of_offers_gives_a_cpu_twice_or_evicts_a_holder(rounds):
         assert sorted([*ledger, *refused]) == sorted(offers)
         assert all(not a.reserved & b.reserved for a, b in combinations(ledger.values(), 2))
         assert all(grant.key in ledger for grant in offered if before.get(grant.key) == grant)
+
+
+gpus = st.builds(GpuGrant, st.integers(0, 2), st.sampled_from([None, "GPU-a", "GPU-b", "GPU-c"]))
+
+
+@given(st.lists(st.dictionaries(st.sampled_from("abcde"), st.tuples(gpus, gpus)), max_size=6))
+def test_an_offer_is_refused_exactly_if_another_holds_its_gpu(rounds):
+    def share(one, other):
+        pairs = ((a, b) for a in offers[one] for b in offers[other])
+        return any(a.uuid == b.uuid if a.uuid and b.uuid else a.index == b.index for a, b in pairs)
+
+    ledger = {}
+    for offers in rounds:
+        offered = [
+            replace(pod(name, ""), allocation=Allocation(version=1, groups=(GroupGrant(gpus=own),)))
+            for name, own in offers.items()
+        ]
+        before, (ledger, refused) = ledger, admit(offered, ledger, (), POOLS)
+        assert not any(share(a, b) for a, b in combinations(ledger, 2))
+        assert all(any(share(name, holder) for holder in ledger) for name in refused)
+        assert all(grant.key in ledger for grant in offered if before.get(grant.key) == grant)
+
+
+def test_a_container_gets_its_own_groups_and_any_other_gets_all():
+    groups = Group("rx", cpus("2")), Group("tx", cpus("3"))
+    grant = Grant("a", "default/a", True, groups, containers={"receiver": ("rx",)})
+    ledger = Ledger().admit([grant, pod("b", "3")], POOLS)
+    assert ledger.for_container("a", "receiver").groups == groups[:1]
+    assert ledger.for_container("a", "other").groups == groups
+    for uid, reason in (("b", "held by default/a"), ("c", "has no grant")):
+        with pytest.raises(NoGrant, match=reason):
+            ledger.for_container(uid, "receiver")
 
 
 @given(st.frozensets(st.integers(0, 15), min_size=8), st.integers(1, 9), st.booleans())

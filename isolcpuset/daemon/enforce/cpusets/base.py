@@ -55,6 +55,10 @@ class Cpusets(ABC):
         """Whether what an attachment is built on is still there."""
         return True
 
+    def is_owners_doing(self, attachment: Attachment) -> bool:
+        """Whether its owner kept it from being built, by exiting or by making cgroups."""
+        return False
+
     def check(self, pools: CpuPools) -> None:  # noqa: B027 (most have nothing to check)
         """Refuse a node that cannot be set up, before anything is written."""
 

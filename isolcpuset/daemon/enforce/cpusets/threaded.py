@@ -33,6 +33,10 @@ class Threaded(Cpusets):
     def can_stand(self, attachment: Attachment) -> bool:
         return group(attachment.parent).exists()
 
+    def is_owners_doing(self, attachment: Attachment) -> bool:
+        children = {child.name for child in cgroups.children(group(attachment.parent))}
+        return bool(children - {HOME, CONTROL}) or not self.can_stand(attachment)
+
     def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
         attachments, parents = [], set()
         for found in cgroups.walk(MOUNT):

@@ -1,0 +1,106 @@
+"""What the worker's rounds make of failures. The guest's tests cause them in a real kernel."""
+
+import errno
+import itertools
+import time
+from unittest.mock import Mock
+
+import pytest
+
+from isolcpuset.daemon.enforce import dropins, sweep, tuning
+from isolcpuset.daemon.manager import autojoin
+from isolcpuset.daemon.manager.health import PATIENCE
+from isolcpuset.daemon.state.pools import CpuPools
+from isolcpuset.errors import Error
+from isolcpuset.rpc import daemon_pb2 as pb
+
+
+def faults(status):
+    return [(fault.kind, fault.detail) for fault in status.health.faults]
+
+
+@pytest.mark.parametrize("error", [Error("amiss"), OSError("amiss"), KeyError("amiss")], ids=repr)
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [(CpuPools, "refreshed"), (dropins, "plan"), (tuning, "plan_masks"), (sweep, "sweep")],
+)
+def test_a_controller_that_raises_is_a_fault_and_stops_no_other(
+    node, tmp_path, monkeypatch, caplog, owner, name, error
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(owner, name, Mock(side_effect=error))
+        node.kernel.cpusets[tmp_path / "jail"] = node.kernel.masks[tmp_path / "irq"] = "f"
+        assert faults(node.run(PATIENCE - 1)) == []
+        [(kind, detail)] = faults(node.run(1))
+    assert (kind, "amiss" in detail) == ("cpuset", True)
+    assert (node.kernel.cpusets, bool(node.kernel.masks)) == ({}, name == "plan_masks")
+    assert [record.levelname for record in caplog.records if "amiss" in record.message] == [
+        "WARNING",
+        "ERROR",
+    ]
+    assert faults(node.run(1)) == []
+
+
+def test_a_failure_counts_although_its_words_change(node):
+    errors = (OSError(f"cannot bind .{n}") for n in itertools.count())
+    [(_, detail)] = faults(node.run(PATIENCE, listen=Mock(side_effect=errors)))
+    assert "listening failed: cannot bind" in detail
+
+
+def test_while_nothing_can_be_saved_only_repairs_that_need_no_save_go_on(node, tmp_path):
+    ours, foreign = tmp_path / "ours", tmp_path / "foreign"
+    (tmp_path / "undo.json").mkdir()
+    node.kernel.masks |= {foreign: "f", ours: None}
+    [(_, detail)] = faults(node.run(PATIENCE))
+    assert ("undo.json" in detail, node.kernel.written) == (True, [ours])
+    (tmp_path / "undo.json").rmdir()
+    foreign.touch()
+    assert (faults(node.run(1)), node.kernel.written) == ([], [ours, foreign])
+    assert str(foreign) in (tmp_path / "undo.json").read_text()
+
+
+def test_an_interrupt_that_cannot_be_moved_for_want_of_vectors_is_a_fault(node, tmp_path):
+    irq = tmp_path / "smp_affinity"
+    node.kernel.masks[irq], node.kernel.errors[irq] = "f", errno.ENOSPC
+    assert faults(node.run(PATIENCE)) == [("cpuset", f"cannot write '1' to {irq}: errno 28")]
+
+
+@pytest.mark.parametrize("sign", ["it was gone", "another handler", "none"])
+def test_an_interrupt_that_reuses_a_managed_ones_number_is_moved(node, tmp_path, monkeypatch, sign):
+    kernel, irq = node.kernel, tmp_path / "9" / "smp_affinity"
+    (handler := irq.with_name("nvme0q1")).mkdir(parents=True)
+    kernel.masks[irq], kernel.errors[irq] = "f", errno.EIO
+    assert (faults(node.run(PATIENCE)), kernel.written) == ([], [irq])
+
+    del kernel.errors[irq]
+    if sign == "it was gone":
+        del kernel.masks[irq]
+        node.run(1)
+        kernel.masks[irq] = "f"
+    elif sign == "another handler":
+        handler.rename(handler.with_name("eth0"))
+    else:
+        monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 301)
+    node.run(1)
+    assert (kernel.written, kernel.masks) == ([irq, irq], {})
+
+
+def test_one_container_that_cannot_be_moved_stops_no_other(node, monkeypatch, caplog):
+    """Neither has CPUs, so each is refused before anything is written."""
+    container = "c" * 64
+    cgroups = {1: f"/kubepods/poda1/{container}", 2: f"/kubepods/podb2/{container}"}
+    monkeypatch.setattr(autojoin.psutil, "pids", cgroups.keys)
+    monkeypatch.setattr(autojoin, "parent_cgroup", cgroups.get)
+    monkeypatch.setattr(autojoin.tasks, "read", lambda pid: Mock(started=pid))
+    groups = [pb.Group(name="main")]
+    node.set_grants(
+        *(
+            pb.PodGrant(uid=uid, name=uid, groups=groups, auto_join_container=container)
+            for uid in ("a1", "b2")
+        )
+    )
+    status = node.run(PATIENCE)
+    told = {problem.pod_uid: problem.detail for problem in status.health.pod_problems}
+    assert (faults(status), list(told)) == ([], ["a1", "b2"])
+    assert "granted no CPUs" in told["a1"]
+    assert caplog.text.count(told["a1"]) == 1
