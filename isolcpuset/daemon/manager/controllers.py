@@ -26,7 +26,7 @@ def run(manager: Manager, *controllers: Controller) -> None:
 def start(manager: Manager) -> list[str]:
     """Set the node up, or adopt it. Returns what could not be done to the cpusets."""
     run(manager, drop_ins, interrupts)
-    manager.release_unused(always_save=True)
+    manager.release_unused()
     run(manager, cpusets, tasks, grants)
     manager.health.check()
     return manager.problems

@@ -38,11 +38,12 @@ class Manager:
         self.repairs = 0
         self.health = Health()
         self._offered = [grant for grant in checkpoint.grants.values() if grant.pod]
+        self._unsaved = True  # the offers, until a commit has admitted and saved them
         # On cgroup v1, whom to attach again after hot-plug.
         self._members: dict[Attachment, list[tasks.Task]] = {}
 
     def set_pods(self, offered: list[Grant]) -> None:
-        self._offered, self.has_agent = offered, True
+        self._offered, self.has_agent, self._unsaved = offered, True, True
         self._commit(self.ledger)
 
     def attach(self, grant: Grant, new: Attachment) -> None:
@@ -62,9 +63,10 @@ class Manager:
             )
         self.unbuilt.pop(grant.key, None)
 
-    def release_unused(self, *, always_save: bool = False) -> None:
+    def release_unused(self) -> None:
+        """Also commits offers that could not be saved when they came."""
         used = tuple(a for a in self.ledger.attachments if self.threads(a) or self._stranded(a))
-        if always_save or used != self.ledger.attachments:
+        if self._unsaved or used != self.ledger.attachments:
             self._commit(replace(self.ledger, attachments=used))
 
     def threads(self, attachment: Attachment) -> list[int]:
@@ -97,7 +99,7 @@ class Manager:
         checkpoint = Checkpoint(isolated=self.pools.isolated, has_agent=self.has_agent)
         checkpoint.grants, checkpoint.attachments = after.grants, after.attachments
         self.reconciler.store.save(checkpoint)
-        self.ledger = after
+        self.ledger, self._unsaved = after, False
         self.unbuilt = {uid: why for uid, why in self.unbuilt.items() if uid in after.grants}
         self._members = {a: self._members[a] for a in after.attachments if a in self._members}
         for key in sorted(before.keys() ^ after.grants.keys()):

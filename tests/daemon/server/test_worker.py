@@ -10,9 +10,11 @@ import pytest
 from isolcpuset.daemon.enforce import dropins, sweep, tuning
 from isolcpuset.daemon.manager import autojoin
 from isolcpuset.daemon.manager.health import PATIENCE
+from isolcpuset.daemon.state.ledger import Attachment, Grant, Group, Ledger
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
+from isolcpuset.topology.cpuset import CpuSet
 
 
 def faults(status):
@@ -57,6 +59,32 @@ def test_while_nothing_can_be_saved_only_repairs_that_need_no_save_go_on(node, t
     foreign.touch()
     assert (faults(node.run(1)), node.kernel.written) == ([], [ours, foreign])
     assert str(foreign) in (tmp_path / "undo.json").read_text()
+
+
+def test_a_holder_that_exits_while_nothing_can_be_saved_is_a_fault(node, tmp_path):
+    grant = Grant("7@1", "app[7]", False, (Group("main", CpuSet([2])),))
+    node.manager.ledger = Ledger({grant.key: grant}, (Attachment(grant.key, "/app", grant.cpus),))
+    (state := tmp_path / "state.json").unlink()
+    state.mkdir()
+    node.kernel.cpusets[tmp_path / "jail"] = None
+    status = node.run(PATIENCE)
+    assert any(kind == "cpuset" and "state.json" in detail for kind, detail in faults(status))
+    assert (node.kernel.cpusets, len(status.grants)) == ({}, 1)
+    state.rmdir()
+    status = node.run(1)
+    assert (faults(status), len(status.grants)) == ([], 0)
+
+
+def test_grants_that_cannot_be_saved_are_a_fault_until_they_are(node, tmp_path):
+    (state := tmp_path / "state.json").unlink()
+    state.mkdir()
+    with pytest.raises(Error, match="cannot write"):
+        node.manager.set_pods([Grant("a", "default/a", True, (Group("main", CpuSet([2])),))])
+    [(_, detail)] = faults(node.run(PATIENCE))
+    assert "state.json" in detail
+    state.rmdir()
+    status = node.run(1)
+    assert (faults(status), [grant.cpus for grant in status.grants]) == ([], ["2"])
 
 
 def test_an_interrupt_that_cannot_be_moved_for_want_of_vectors_is_a_fault(node, tmp_path):
