@@ -104,7 +104,7 @@ def _kernel(pools: CpuPools) -> Iterator[Check]:
 def check_command_line(pools: CpuPools, root: Path = ROOT) -> Iterator[Check]:
     words = host_cpus.kernel_arguments(sysfs.read(root / "proc/cmdline") or "")
     managed = any(word.startswith("isolcpus=") and "managed_irq" in word for word in words)
-    unbalanced, tickless = _unbalanced(root), host_cpus.tickless(root)
+    unbalanced, tickless = host_cpus.unbalanced(root), host_cpus.tickless(root)
     faults = []
     if cpus := pools.isolated - unbalanced:
         faults.append(
@@ -131,10 +131,6 @@ def irqbalance_avoids(environment: Mapping[str, str], root: Path = ROOT) -> CpuS
         if value := environment.get(name):
             return dropins.irqbalance_ban(f"{name}={value}")
     return dropins.irqbalance_default_ban(root)
-
-
-def _unbalanced(root: Path) -> CpuSet:
-    return sysfs.read_cpu_list(root / host_cpus.CPUS / "isolated") or CpuSet()
 
 
 def _siblings(pools: CpuPools) -> Check:

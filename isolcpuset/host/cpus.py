@@ -34,14 +34,18 @@ def possible(root: Path) -> CpuSet:
     return listed or CpuSet(sysfs.numbered(root / CPUS, "cpu")) | online(root)
 
 
+def unbalanced(root: Path) -> CpuSet:
+    """The CPUs of `isolcpus=domain`, among which the scheduler moves no task."""
+    return sysfs.read_cpu_list(root / CPUS / "isolated") or CpuSet()
+
+
 def kernel_isolated(root: Path) -> CpuSet:
     """The CPUs of `isolcpus=`, online or not.
 
     sysfs lists them only under the `domain` flag, so `isolcpus=managed_irq,2-7` leaves it empty.
     """
-    return sysfs.read_cpu_list(root / CPUS / "isolated") or parse_isolcpus(
-        sysfs.read(root / "proc/cmdline") or "", possible(root)
-    )
+    cmdline = root / "proc/cmdline"
+    return unbalanced(root) or parse_isolcpus(sysfs.read(cmdline) or "", possible(root))
 
 
 def tickless(root: Path) -> CpuSet | None:

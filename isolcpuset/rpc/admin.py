@@ -7,7 +7,7 @@ from typing import cast
 import grpc
 
 from isolcpuset.rpc import daemon_pb2 as pb
-from isolcpuset.rpc.channel import OPTIONS, translate
+from isolcpuset.rpc.channel import OPTIONS, calling
 from isolcpuset.rpc.daemon_pb2_grpc import AdminStub
 from isolcpuset.rpc.paths import ADMIN_SOCKET
 
@@ -32,22 +32,15 @@ class AdminClient:
     async def set_grants(self, pods: Iterable[pb.PodGrant]) -> pb.SetGrantsReply:
         """Replace all pod grants."""
         request = pb.SetGrantsRequest(pods=pods)
-        try:
+        with calling(self._socket):
             return cast(pb.SetGrantsReply, await self._stub.SetGrants(request, timeout=TIMEOUT))
-        except grpc.RpcError as error:
-            raise translate(error, self._socket) from error
 
     async def status(self) -> pb.StatusReply | None:
         """None from a daemon that serves, but is too old to say how it does."""
-        try:
-            reply: pb.StatusReply = await self._stub.Status(
-                pb.StatusRequest(), timeout=STATUS_TIMEOUT
-            )
-        except grpc.RpcError as error:
-            if error.code() is grpc.StatusCode.UNIMPLEMENTED:
-                return None
-            raise translate(error, self._socket) from error
-        return reply
+        call = self._stub.Status(pb.StatusRequest(), timeout=STATUS_TIMEOUT)
+        with calling(self._socket):
+            known = await call.code() is not grpc.StatusCode.UNIMPLEMENTED
+            return await call if known else None
 
     async def disconnected(self) -> None:
         """Return once the connection that the last call used is gone, as after a restart."""

@@ -1,5 +1,7 @@
 """What both clients share: the channel's settings, and gRPC errors as our own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import grpc
@@ -24,13 +26,14 @@ class DaemonError(Error):
         self.code = code
 
 
-def translate(error: grpc.RpcError, socket: Path) -> DaemonError:
-    code: str = error.code().name
-    if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
-        return DaemonError(
-            f"no daemon answers on {socket}",
-            code=code,
-            hint=f"start isolcpuset.service; in a pod, mount the host path {socket.parent}",
-        )
-    message, _, hint = (error.details() or code).partition("; ")
-    return DaemonError(message, code=code, hint=hint)
+@contextmanager
+def calling(socket: Path) -> Iterator[None]:
+    try:
+        yield
+    except grpc.RpcError as error:
+        code: str = error.code().name
+        message, _, hint = (error.details() or code).partition("; ")
+        if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+            message = f"no daemon answers on {socket}"
+            hint = f"start isolcpuset.service; in a pod, mount the host path {socket.parent}"
+        raise DaemonError(message, code=code, hint=hint) from error

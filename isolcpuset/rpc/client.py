@@ -16,7 +16,7 @@ from typing import Any
 import grpc
 
 from isolcpuset.rpc import daemon_pb2 as pb
-from isolcpuset.rpc.channel import OPTIONS, DaemonError, translate
+from isolcpuset.rpc.channel import OPTIONS, DaemonError, calling
 from isolcpuset.rpc.daemon_pb2_grpc import DaemonStub
 from isolcpuset.rpc.paths import SOCKET
 from isolcpuset.topology.cpuset import CpuSet
@@ -124,14 +124,11 @@ class Client:
         """The status now, and again whenever it changes, for up to `timeout` seconds."""
         stream = self._stub.Watch(pb.StatusRequest(), timeout=timeout)
         try:
-            yield from stream
-        except grpc.RpcError as error:
-            raise translate(error, self._socket) from error
+            with calling(self._socket):
+                yield from stream
         finally:
             stream.cancel()
 
     def _call(self, method: Any, request: object, timeout: float = _ANSWER_SECONDS) -> Any:
-        try:
+        with calling(self._socket):
             return method(request, timeout=timeout)
-        except grpc.RpcError as error:
-            raise translate(error, self._socket) from error

@@ -1,10 +1,11 @@
 """The daemon's status as Prometheus metrics. No label carries a user's text."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from types import SimpleNamespace
+from typing import cast
 
-from prometheus_client import generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector, CollectorRegistry
 
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.topology.cpuset import CpuSet
@@ -14,18 +15,8 @@ _GUARANTEES = ("jail", "grant", "exclusion")
 _FAULTS = ("intruder", "grant", "cpuset")
 
 
-class _Collector(Collector):
-    def __init__(self, read: Callable[[], Iterable[Metric]]) -> None:
-        self._read = read
-
-    def collect(self) -> Iterable[Metric]:
-        return self._read()
-
-
 def exposition(metrics: Iterable[Metric]) -> bytes:
-    registry = CollectorRegistry(auto_describe=False)
-    registry.register(_Collector(lambda: metrics))
-    return generate_latest(registry)
+    return generate_latest(cast(CollectorRegistry, SimpleNamespace(collect=lambda: metrics)))
 
 
 def gauges(name: str, meaning: str, label: str, values: Mapping[str, int]) -> Metric:

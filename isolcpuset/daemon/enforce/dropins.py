@@ -1,10 +1,10 @@
 """The unit drop-ins that keep the jail standing for units that start later."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
-from isolcpuset.daemon.enforce.steps import DropIns, Step
+from isolcpuset.daemon.enforce.steps import DropIns, Plan
 from isolcpuset.daemon.state.pools import ROOT, CpuPools
 from isolcpuset.errors import InputError
 from isolcpuset.host import cpus as host_cpus
@@ -24,7 +24,7 @@ _IRQBALANCE_SETTINGS = ("etc/default/irqbalance", "etc/sysconfig/irqbalance")
 _BAN_SETTING = re.compile(r"""^\s*IRQBALANCE_BANNED_(CPUS|CPULIST)=["']?([^"'\s]+)""", re.MULTILINE)
 
 
-def plan(pools: CpuPools, jailed: Mapping[str, str]) -> Iterator[Step]:
+def plan(pools: CpuPools, jailed: Mapping[str, str]) -> Plan:
     """`jailed` maps a unit name, or a prefix or type that systemd accepts, to its section."""
     # AllowedCPUs= adds to earlier assignments unless an empty one comes first.
     files: dict[Path, str | None] = {
@@ -43,7 +43,7 @@ def plan(pools: CpuPools, jailed: Mapping[str, str]) -> Iterator[Step]:
     return _change(files)
 
 
-def plan_removal(*others: Path) -> Iterator[Step]:
+def plan_removal(*others: Path) -> Plan:
     ours = (*units.RUNTIME_UNITS.glob(f"*.d/{NAME}"), _IRQBALANCE_DROP_IN, _IRQBALANCE_BAN)
     return _change(dict.fromkeys((*ours, *others)))
 
@@ -62,8 +62,7 @@ def irqbalance_own_ban(pools: CpuPools, root: Path = ROOT) -> CpuSet:
 
 
 def irqbalance_default_ban(root: Path) -> CpuSet:
-    isolated = sysfs.read_cpu_list(root / host_cpus.CPUS / "isolated") or CpuSet()
-    return isolated | (host_cpus.tickless(root) or CpuSet())
+    return host_cpus.unbalanced(root) | (host_cpus.tickless(root) or CpuSet())
 
 
 def irqbalance_ban(environment: str) -> CpuSet:
@@ -77,7 +76,7 @@ def irqbalance_ban(environment: str) -> CpuSet:
     return banned
 
 
-def _change(files: Mapping[Path, str | None]) -> Iterator[Step]:
+def _change(files: Mapping[Path, str | None]) -> Plan:
     if not units.running():
         return
     interrupted = _PENDING.exists()

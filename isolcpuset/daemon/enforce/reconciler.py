@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from isolcpuset.daemon.enforce import dropins, tuning
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
-from isolcpuset.daemon.enforce.steps import Step, Write
+from isolcpuset.daemon.enforce.steps import Plan, Step, Write
 from isolcpuset.daemon.state.checkpoint import Store, Undo
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
@@ -45,7 +45,7 @@ class Reconciler:
     ) -> list[str]:
         """Build the jail and exactly these attachments. Returns what could not be done."""
 
-        def plan() -> Iterator[Step]:
+        def plan() -> Plan:
             # A holder may exit, and its cgroup go, between two rounds.
             standing = [a for a in attachments if self.cpusets.can_stand(a)]
             yield from self.cpusets.plan(pools, standing, self._parents)

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -15,6 +15,9 @@ from isolcpuset.topology.cpuset import CpuSet
 
 class Step(Protocol):
     def apply(self, systemd: Systemd) -> None: ...
+
+
+Plan = Iterator[Step]
 
 
 @dataclass(frozen=True)

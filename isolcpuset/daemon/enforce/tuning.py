@@ -43,11 +43,8 @@ def returnable(
 ) -> list[Path]:
     """Files that were changed for an attachment which is gone."""
     overrides = _overrides(attachments, lift_quota=lift_quota)
-    return [
-        Path(name)
-        for name in originals
-        if name.endswith(_OVERRIDDEN) and Path(name) not in overrides
-    ]
+    changed = (Path(name) for name in originals if name.endswith(_OVERRIDDEN))
+    return [path for path in changed if path not in overrides]
 
 
 def warnings(attachment: Attachment) -> Iterator[str]:
@@ -70,14 +67,12 @@ def _overrides(attachments: Collection[Attachment], *, lift_quota: bool) -> dict
     for limit, cpus in sorted(limited, key=lambda pair: -pair[0]):  # the strictest comes last
         # To the kernel 0 means no limit, and "n/a" that no latency at all is acceptable.
         overrides |= {_latency_file(cpu): str(limit or "n/a") for cpu in cpus}
+    unlimited = "max" if cgroups.version() == 2 else "-1"
     for attachment in attachments if lift_quota else ():
         parent = PurePosixPath(attachment.parent)
         top = owner_of(attachment.parent).pod_cgroup or parent
-        for cgroup in (parent, *parent.parents):
-            if cgroup.is_relative_to(top):
-                overrides[cgroups.quota_file(str(cgroup))] = (
-                    "max" if cgroups.version() == 2 else "-1"
-                )
+        lifted = (cgroup for cgroup in (parent, *parent.parents) if cgroup.is_relative_to(top))
+        overrides |= {cgroups.quota_file(str(cgroup)): unlimited for cgroup in lifted}
     return overrides
 
 

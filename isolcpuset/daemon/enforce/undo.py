@@ -1,13 +1,12 @@
 """Noting how a node was, and putting it back."""
 
 import errno
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from isolcpuset.daemon.enforce import dropins
 from isolcpuset.daemon.enforce.reconciler import Reconciler
-from isolcpuset.daemon.enforce.steps import Step, Write, set_affinity, write
+from isolcpuset.daemon.enforce.steps import Plan, Write, set_affinity, write
 from isolcpuset.daemon.state.checkpoint import Store, Undo
 from isolcpuset.daemon.state.pools import ROOT, CpuPools
 from isolcpuset.host import cgroups, irqs, node_file, sysfs, tasks, units
@@ -33,7 +32,7 @@ def recall(store: Store) -> Undo | None:
         return undo
     store.warnings.append("the node's earlier settings are lost, so a reset restores defaults")
     online = host_cpus.online(ROOT)
-    usual = online - (sysfs.read_cpu_list(ROOT / host_cpus.CPUS / "isolated") or CpuSet())
+    usual = online - host_cpus.unbalanced(ROOT)
     files = {irqs.DEFAULT_MASK: online.mask(), irqs.WORKQUEUE_MASK: usual.mask()}
     if cgroups.version() == 1:
         files[cgroups.V1_CPUSET / "cpuset.sched_load_balance"] = "1"
@@ -73,7 +72,7 @@ def restore_affinities(undo: Undo, pools: CpuPools) -> None:
                         raise
 
 
-def _plan_files(undo: Undo, others: dict[Path, str]) -> Iterator[Step]:
+def _plan_files(undo: Undo, others: dict[Path, str]) -> Plan:
     # By path, so that a cgroup v1 parent widens before its children.
     for path, was in sorted((Path(name), was) for name, was in undo.files.items()):
         if path in others or (found := sysfs.read(path)) is None:

@@ -11,7 +11,6 @@ import re
 import secrets
 import socket
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from pathlib import Path
 from isolcpuset.daemon.manager import callers
 from isolcpuset.daemon.manager.callers import Peer
 from isolcpuset.daemon.state.errors import Denied
+from isolcpuset.serving.tasks import race
 
 MAX_CONNECTIONS = 64  # for each tenant, as are the next two
 BYTES_A_SECOND = 32 << 10
@@ -43,7 +43,7 @@ class Tenant:
         return not self.connections and self._paid_until < time.monotonic()
 
 
-class Relay:
+class PeerProxy:
     def __init__(self, path: Path, inner: Path) -> None:
         self._path = path
         self._inner = inner
@@ -144,7 +144,7 @@ class Relay:
                 inner.setblocking(False)
                 inner.bind(f"\0isolcpuset-{name}")
                 await asyncio.get_running_loop().sock_connect(inner, str(self._inner))
-                await _either(_pump(outer, inner, tenant), _pump(inner, outer, None))
+                await race(_pump(outer, inner, tenant), _pump(inner, outer, None))
         finally:
             del self._peers[name]
 
@@ -156,13 +156,3 @@ async def _pump(source: socket.socket, sink: socket.socket, payer: Tenant | None
             await loop.sock_sendall(sink, data)
             if payer:
                 await payer.spend(len(data))
-
-
-async def _either(*jobs: Coroutine[None, None, None]) -> None:
-    running = [asyncio.create_task(job) for job in jobs]
-    try:
-        await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in running:
-            task.cancel()
-        await asyncio.wait(running)  # they must let go of the sockets before those are closed

@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import resource
-import signal
-from contextlib import suppress
 from dataclasses import astuple
 from typing import Any
 
@@ -15,13 +13,14 @@ from grpc_reflection.v1alpha import reflection
 from isolcpuset.daemon.manager import lifecycle
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import sd_notify, service
-from isolcpuset.daemon.server.peer_proxy import Relay
+from isolcpuset.daemon.server.peer_proxy import PeerProxy
 from isolcpuset.daemon.server.worker import Worker
 from isolcpuset.daemon.state.checkpoint import Store
 from isolcpuset.daemon.state.config import Config
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.rpc import daemon_pb2_grpc as stubs
 from isolcpuset.rpc.paths import ADMIN_SOCKET, PRIVATE_DIR, SOCKET
+from isolcpuset.serving.tasks import run_until_signal
 
 log = logging.getLogger(__name__)
 
@@ -40,35 +39,30 @@ def run(config: Config, pools: CpuPools) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     store = Store(PRIVATE_DIR)
     with store.lock():
-        asyncio.run(_serve(lifecycle.take_over(config, pools, store)))
+        run_until_signal(_serve(lifecycle.take_over(config, pools, store)))
 
 
 async def _serve(manager: Manager) -> None:
-    worker, relay = Worker(manager), Relay(SOCKET, _INNER_SOCKET)
+    worker, proxy = Worker(manager), PeerProxy(SOCKET, _INNER_SOCKET)
     public, private = grpc.aio.server(options=_PUBLIC_LIMITS), grpc.aio.server()
-    stubs.add_DaemonServicer_to_server(service.Daemon(worker, relay), public)  # type: ignore[no-untyped-call]
+    stubs.add_DaemonServicer_to_server(service.Daemon(worker, proxy), public)  # type: ignore[no-untyped-call]
     stubs.add_AdminServicer_to_server(service.Admin(worker), private)  # type: ignore[no-untyped-call]
     await _start(public, "isolcpuset.v1.Daemon", f"unix:{_INNER_SOCKET}")
     await _start(private, "isolcpuset.v1.Admin", f"unix:{ADMIN_SOCKET}")
-    relay.listen()
+    proxy.listen()
 
-    summary = (
-        f"isolated {manager.pools.isolated}, jailed {manager.pools.jailed} ({manager.cpusets.mode})"
-    )
+    pools = manager.pools
+    summary = f"isolated {pools.isolated}, jailed {pools.jailed} ({manager.cpusets.mode})"
     log.info("%s; %d tasks moved, %d unmovable, %d vanished", summary, *astuple(manager.tally))
     for missing in manager.cpusets.missing:
         log.warning("not guaranteed in full: %s", missing)
     sd_notify.notify(f"READY=1\nSTATUS={summary}")
 
-    running = asyncio.gather(worker.reconcile_forever(relay.listen), _feed_watchdog(worker))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:
-        with suppress(asyncio.CancelledError):
-            await running
+        await asyncio.gather(worker.reconcile_forever(proxy.listen), _feed_watchdog(worker))
     finally:
         sd_notify.notify("STOPPING=1")
-        await relay.close()
+        await proxy.close()
         await asyncio.gather(public.stop(None), private.stop(None))
 
 

@@ -14,7 +14,7 @@ from isolcpuset.daemon.manager.autojoin import auto_join
 from isolcpuset.daemon.manager.callers import Caller
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
-from isolcpuset.daemon.server.peer_proxy import Relay
+from isolcpuset.daemon.server.peer_proxy import PeerProxy
 from isolcpuset.daemon.server.worker import Worker
 from isolcpuset.daemon.state.errors import Invalid, NoGrant, Refusal
 from isolcpuset.errors import Error
@@ -27,9 +27,9 @@ MAX_LATENCY_US = 2**31 - 2  # the kernel keeps S32_MAX for "no limit"
 
 
 class Daemon:
-    def __init__(self, worker: Worker, relay: Relay) -> None:
+    def __init__(self, worker: Worker, proxy: PeerProxy) -> None:
         self._worker = worker
-        self._relay = relay
+        self._proxy = proxy
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinReply:
         options = joining.JoinOptions(
@@ -67,7 +67,7 @@ class Daemon:
                         raise
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(changed.wait(), left)
-            self._worker.reconcile_on_exit(self._relay.peer(context.peer())[0].pid)
+            self._worker.reconcile_on_exit(self._proxy.peer(context.peer())[0].pid)
         return reply
 
     async def Pin(self, request: pb.PinRequest, context: Context) -> pb.PinReply:
@@ -84,7 +84,7 @@ class Daemon:
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         async with _refusals(context):
-            peer, tenant = self._relay.peer(context.peer())
+            peer, tenant = self._proxy.peer(context.peer())
             caller = callers.identify(peer)
             if not callers.sees_all(caller):
                 return messages.seen_from_container(self._worker.status, caller.pod_uid)
@@ -100,7 +100,7 @@ class Daemon:
         self, request: pb.StatusRequest, context: Context
     ) -> AsyncIterator[pb.StatusReply]:
         async with _refusals(context):
-            caller = callers.identify(self._relay.peer(context.peer())[0])
+            caller = callers.identify(self._proxy.peer(context.peer())[0])
             sees_all = callers.sees_all(caller)
         sent = None
         while True:
@@ -112,9 +112,9 @@ class Daemon:
             await changed.wait()
 
     async def _as_caller(self, context: Context, job: Callable[[Manager, Caller], T]) -> T:
-        peer, tenant = self._relay.peer(context.peer())
+        peer, tenant = self._proxy.peer(context.peer())
         async with tenant.turn:
-            self._relay.peer(context.peer())  # the connection may have closed during the wait
+            self._proxy.peer(context.peer())  # the connection may have closed during the wait
             with peer.held() as held:
                 # Were a cancelled call to give up its turn, a tenant could fill the queue.
                 work = asyncio.ensure_future(

@@ -3,10 +3,10 @@
 import hashlib
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
-from isolcpuset.daemon.enforce.steps import Step, Write
+from isolcpuset.daemon.enforce.steps import Plan, Write
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs
@@ -24,13 +24,11 @@ class Cpusets(ABC):
     jailed_units: Collection[tuple[str, str]] = ()  # who gets a drop-in, and its section
 
     @abstractmethod
-    def plan(
-        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
-    ) -> Iterator[Step]:
+    def plan(self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]) -> Plan:
         """Build the jail and these attachments, and clear what else was built at these parents."""
 
     @abstractmethod
-    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Plan:
         """Remove every cgroup of ours."""
 
     @abstractmethod
@@ -45,9 +43,7 @@ class Cpusets(ABC):
     def survey(self, pools: CpuPools) -> tuple[list[Attachment], set[str]]:
         """The occupied attachments that the kernel has, and every parent with traces of ours."""
 
-    def plan_unblocking(
-        self, pools: CpuPools, attachments: Collection[Attachment]
-    ) -> Iterator[Step]:
+    def plan_unblocking(self, pools: CpuPools, attachments: Collection[Attachment]) -> Plan:
         """Clear obstacles that are too costly to look for until a plan has failed."""
         return iter(())
 
@@ -90,7 +86,7 @@ def is_attached(tid: int) -> bool:
     return bool(_A_LEAF.search(cgroup)) and cgroups.is_roots(Path(f"{root}{cgroup}"))
 
 
-def ensure(path: Path, value: object, *, foreign: bool = False) -> Iterator[Step]:
+def ensure(path: Path, value: object, *, foreign: bool = False) -> Plan:
     """A write, unless the file says so already."""
     found = sysfs.read(path) or ""
     if found != str(value):

@@ -5,7 +5,7 @@ A partition gets its CPUs through `cpuset.cpus.exclusive`, claimed on every leve
 While a CPU passes between two partitions it belongs to the root, and only the jail guards it.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.cpusets.base import HOME
@@ -17,7 +17,7 @@ from isolcpuset.daemon.enforce.cpusets.threaded import (
     hand_down_cpuset,
     name,
 )
-from isolcpuset.daemon.enforce.steps import Create, Remove, Step, Write, write
+from isolcpuset.daemon.enforce.steps import Create, Plan, Remove, Write, write
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs
@@ -38,9 +38,7 @@ class Partitions(Threaded):
     def refuge(self, attachment: Attachment) -> Path:
         return group(attachment.parent)
 
-    def plan(
-        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
-    ) -> Iterator[Step]:
+    def plan(self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]) -> Plan:
         yield from hand_down_cpuset(MOUNT)
         for top in cgroups.children(MOUNT):
             if top != POOL.parent:
@@ -60,9 +58,7 @@ class Partitions(Threaded):
         yield from _plan_claims(pools, claims, partitions, parents)
         yield from self.plan_leaves(attachments)
 
-    def plan_unblocking(
-        self, pools: CpuPools, attachments: Collection[Attachment]
-    ) -> Iterator[Step]:
+    def plan_unblocking(self, pools: CpuPools, attachments: Collection[Attachment]) -> Plan:
         # The kernel refuses a claim that covers all of a sibling's list.
         claims = granted_below(attachments)
         for path, claim in claims.items():
@@ -70,7 +66,7 @@ class Partitions(Threaded):
                 if sibling not in claims and (own := cgroups.cpus(sibling)) and own <= claim:
                     yield from confine(sibling, pools)
 
-    def plan_demolition(self, home: Path) -> Iterator[Step]:
+    def plan_demolition(self, home: Path) -> Plan:
         # A removed cgroup would hold on to its CPUs for a grace period.
         if sysfs.read(home / PARTITION) not in (None, "member"):
             yield Write(home / PARTITION, "member")
@@ -78,7 +74,7 @@ class Partitions(Threaded):
             yield Write(home / CLAIM, "")
         yield from super().plan_demolition(home)
 
-    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Plan:
         yield from self.plan_clearing(pools, (), parents)
         yield from _plan_claims(
             pools, {POOL: CpuSet(), POOL.parent: CpuSet()}, {POOL: CpuSet()}, parents
@@ -102,7 +98,7 @@ class Partitions(Threaded):
 
 def _plan_claims(
     pools: CpuPools, claims: dict[Path, CpuSet], partitions: dict[Path, CpuSet], parents: set[str]
-) -> Iterator[Step]:
+) -> Plan:
     """Siblings' claims may not overlap: give up from the leaves, then take from the top."""
     former = {ancestor for parent in parents for ancestor in cgroups.lineage(group(parent))}
     order = sorted(former | claims.keys())

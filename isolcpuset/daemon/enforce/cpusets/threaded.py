@@ -9,12 +9,12 @@ outwits systemd: on reload it turns off a plain service's controllers, which the
 while a child hands one further down.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.cpusets.base import HOME, LEAF, Cpusets, ensure, leaf_name
-from isolcpuset.daemon.enforce.steps import Create, Drain, Remove, Step, Write
+from isolcpuset.daemon.enforce.steps import Create, Drain, Plan, Remove, Write
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, sysfs, units
@@ -50,7 +50,7 @@ class Threaded(Cpusets):
                 ]
         return attachments, parents
 
-    def plan_homes(self, parents: Iterable[str]) -> Iterator[Step]:
+    def plan_homes(self, parents: Iterable[str]) -> Plan:
         homes = [group(parent) / HOME for parent in sorted(parents)]
         above = {ancestor for home in homes for ancestor in cgroups.lineage(home.parent)}
         for ancestor in sorted(above):
@@ -61,7 +61,7 @@ class Threaded(Cpusets):
             if home.parent.suffix == ".service" and units.is_delegated(home.parent):
                 yield from threaded(home.parent / CONTROL)
 
-    def plan_leaves(self, attachments: Iterable[Attachment]) -> Iterator[Step]:
+    def plan_leaves(self, attachments: Iterable[Attachment]) -> Plan:
         for attachment in attachments:
             leaf = self.leaf(attachment)
             yield from threaded(leaf)
@@ -71,7 +71,7 @@ class Threaded(Cpusets):
 
     def plan_clearing(
         self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
-    ) -> Iterator[Step]:
+    ) -> Plan:
         """Send the threads of unwanted attachments to the jail, and remove homes left empty."""
         wanted = {self.leaf(attachment) for attachment in attachments}
         occupied = {attachment.parent: attachment for attachment in attachments}
@@ -89,7 +89,7 @@ class Threaded(Cpusets):
             if not stays:
                 yield from self.plan_demolition(home)
 
-    def plan_demolition(self, home: Path) -> Iterator[Step]:
+    def plan_demolition(self, home: Path) -> Plan:
         control = home.parent / CONTROL
         ours = [home]
         if sysfs.read(control / "cgroup.type") == "threaded" and not cgroups.threads(control):
@@ -122,7 +122,7 @@ def granted_below(attachments: Iterable[Attachment]) -> dict[Path, CpuSet]:
     return below
 
 
-def threaded(group: Path) -> Iterator[Step]:
+def threaded(group: Path) -> Plan:
     kind = sysfs.read(group / "cgroup.type")
     if kind is None:
         yield Create(group)
@@ -130,12 +130,12 @@ def threaded(group: Path) -> Iterator[Step]:
         yield Write(group / "cgroup.type", "threaded")
 
 
-def hand_down_cpuset(group: Path) -> Iterator[Step]:
+def hand_down_cpuset(group: Path) -> Plan:
     if not cgroups.hands_down_cpuset(group):
         yield Write(group / "cgroup.subtree_control", "+cpuset")
 
 
-def confine(group: Path, pools: CpuPools) -> Iterator[Step]:
+def confine(group: Path, pools: CpuPools) -> Plan:
     """Put a cgroup, and so all below it, in the jail. An empty list means every CPU."""
     listed = cgroups.cpus(group)
     if (wanted := pools.confine(listed)) != listed:

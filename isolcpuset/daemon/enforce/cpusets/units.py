@@ -4,7 +4,7 @@ A child cannot have CPUs that its parent lacks, so slices stay wide and a joiner
 jail plus its attachments. Its other threads wait in a jailed sibling of those.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.cpusets.base import HOME, ensure
@@ -16,7 +16,7 @@ from isolcpuset.daemon.enforce.cpusets.threaded import (
     hand_down_cpuset,
     threaded,
 )
-from isolcpuset.daemon.enforce.steps import Drain, Step, Write
+from isolcpuset.daemon.enforce.steps import Drain, Plan, Write
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.host import cgroups, units
@@ -37,9 +37,7 @@ class Units(Threaded):
     def refuge(self, attachment: Attachment) -> Path:
         return group(attachment.parent) / HOME / "jailed"
 
-    def plan(
-        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
-    ) -> Iterator[Step]:
+    def plan(self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]) -> Plan:
         below = granted_below(attachments)
         occupied = {attachment.parent: attachment for attachment in attachments}
         yield from _plan_jail(MOUNT, pools, below)
@@ -61,11 +59,11 @@ class Units(Threaded):
             if wanted != listed:
                 yield Write(path / "cpuset.cpus", str(wanted), was=str(listed))
 
-    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Plan:
         return self.plan_clearing(pools, (), parents)
 
 
-def _plan_jail(top: Path, pools: CpuPools, below: dict[Path, CpuSet]) -> Iterator[Step]:
+def _plan_jail(top: Path, pools: CpuPools, below: dict[Path, CpuSet]) -> Plan:
     """Confine each branch at its top, except slices and the way down to an attachment."""
     children = [child for child in cgroups.children(top) if child.name != HOME]
     if children:

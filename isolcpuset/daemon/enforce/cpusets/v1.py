@@ -4,11 +4,11 @@ Only the cpuset hierarchy is touched, so a joiner keeps its place in every other
 `cpu_exclusive` stays off: with it, the kubelet fails to start.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets, ensure, leaf_name, parent_cgroup
-from isolcpuset.daemon.enforce.steps import Create, Drain, Remove, Step, Write
+from isolcpuset.daemon.enforce.steps import Create, Drain, Plan, Remove, Write
 from isolcpuset.daemon.state.ledger import Attachment
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.errors import Error
@@ -43,9 +43,7 @@ class V1(Cpusets):
                     hint="remove it, or write 0 to its cpuset.cpu_exclusive",
                 )
 
-    def plan(
-        self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]
-    ) -> Iterator[Step]:
+    def plan(self, pools: CpuPools, attachments: Collection[Attachment], parents: set[str]) -> Plan:
         jail, mems = pools.jailed & pools.online, cgroups.cpus(ROOT, "cpuset.mems")
         # A v1 cpuset may list only online CPUs, and loses for good those that go offline.
         yield from _plan_set(JAILED, jail, mems)
@@ -61,7 +59,7 @@ class V1(Cpusets):
                 leaf, attachment.cpus & pools.online, attachment.mems or mems, balanced=False
             )
 
-    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Iterator[Step]:
+    def plan_removal(self, pools: CpuPools, parents: set[str]) -> Plan:
         yield from self._plan_clearing(pools, ())
         if ISOLATED.exists():
             yield Remove(ISOLATED)
@@ -86,9 +84,7 @@ class V1(Cpusets):
         ]
         return attachments, set()
 
-    def _plan_clearing(
-        self, pools: CpuPools, attachments: Collection[Attachment]
-    ) -> Iterator[Step]:
+    def _plan_clearing(self, pools: CpuPools, attachments: Collection[Attachment]) -> Plan:
         wanted = {self.leaf(attachment) for attachment in attachments}
         unwanted = [leaf for leaf in cgroups.children(ISOLATED) if leaf not in wanted]
         # The kernel moves a set's tasks to its parent when its last CPU goes offline.
@@ -102,7 +98,7 @@ def _others() -> list[Path]:
     return [top for top in cgroups.children(ROOT) if top not in (JAILED, ISOLATED)]
 
 
-def _plan_set(path: Path, cpus: CpuSet, mems: CpuSet, *, balanced: bool = True) -> Iterator[Step]:
+def _plan_set(path: Path, cpus: CpuSet, mems: CpuSet, *, balanced: bool = True) -> Plan:
     if not path.exists():
         yield Create(path)
     yield from ensure(path / "cpuset.sched_load_balance", int(balanced))
@@ -110,7 +106,7 @@ def _plan_set(path: Path, cpus: CpuSet, mems: CpuSet, *, balanced: bool = True) 
     yield from ensure(path / "cpuset.cpus", cpus)
 
 
-def _plan_narrowing(path: Path, pools: CpuPools, fallback: CpuSet) -> Iterator[Step]:
+def _plan_narrowing(path: Path, pools: CpuPools, fallback: CpuSet) -> Plan:
     """A list must lie within its parent's, so sets widen from the top and narrow from below."""
     listed = cgroups.cpus(path)
     if not listed & pools.isolated:
