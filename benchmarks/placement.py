@@ -20,6 +20,7 @@ from benchmarks.report import print_table
 from isolcpuset.api.request import parse_request
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.pod import Pod
 
 DECISIONS = 2000
@@ -53,7 +54,7 @@ class Run:
         name, resources = f"pod-{self.count}", {"cpu": 100, "memory": 1 << 30, "pods": 1}
         pod = Pod(uid=name, name=name, resources=resources, request=parse_request(request))
         start = time.process_time()
-        outcome = self.fleet.choose(pod)
+        outcome = schedule(self.fleet, pod)
         if isinstance(outcome, Placement):
             self.fleet.assume(pod, outcome)
         spent = (time.process_time() - start) * 1000

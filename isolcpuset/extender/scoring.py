@@ -67,12 +67,12 @@ class Scorer:
 
     def _observe(self, uid: str, demand: Floats) -> None:
         if not uid:  # a retry cannot be told from a new pod
-            self._objective.observe("", demand)
-            self._objective.forget("")
+            self._objective.history.observe("", demand)
+            self._objective.history.forget("")
             return
         key = blake2b(uid.encode(), digest_size=16).hexdigest()  # the caller chooses the length
-        self._objective.observe(key, demand)
+        self._objective.history.observe(key, demand)
         self._seen[key] = None
         self._seen.move_to_end(key)
         if len(self._seen) > self._remembered:
-            self._objective.forget(self._seen.popitem(last=False)[0])
+            self._objective.history.forget(self._seen.popitem(last=False)[0])

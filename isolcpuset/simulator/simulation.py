@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
-from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
+from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
+from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
 from isolcpuset.placement.model.affinity import AffinityTerm, SpreadRule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
@@ -77,7 +78,7 @@ def simulate(
     simulation = Simulation(cache, [])
     adviser = _Adviser(cache, live)
     for pod in sorted((pod for pod in live if not pod.node), key=lambda pod: -pod.priority):
-        outcome = cache.choose(pod)
+        outcome = schedule(cache, pod)
         if isinstance(outcome, Placement):
             cache.assume(pod, outcome)
             adviser.answers.clear()

@@ -27,6 +27,7 @@ from isolcpuset.parsing import reader
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.parsing.values import rate
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.serving.address import address
 from isolcpuset.simulator.simulation import simulate
 from isolcpuset.simulator.trace_file import read_trace
@@ -70,7 +71,7 @@ def parsers(folder):
     def fill(text, annotations):
         source = applications.source_of(annotations, ["app"])
         application = applications.translate(source, {"file": text}, annotations)
-        outcome = cache_of(host).choose(application.apply(pod()))
+        outcome = schedule(cache_of(host), application.apply(pod()))
         return isinstance(outcome, Placement) and application.annotations(outcome.allocation, host)
 
     def extend(text):

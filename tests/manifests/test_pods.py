@@ -3,6 +3,7 @@ import pytest
 
 from isolcpuset.extender.amounts import requests_of
 from isolcpuset.manifests.pods import PodManifest, to_pod
+from isolcpuset.placement.cycle.schedule import schedule
 from tests.placement.machines import cache_of, node, pod
 
 TERMS = {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}
@@ -48,7 +49,7 @@ def test_the_effective_request(spec, millicores):
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(spec, words):
-    assert words in cache_of(node()).choose(pod(**spec)).message
+    assert words in schedule(cache_of(node()), pod(**spec)).message
 
 
 @pytest.mark.parametrize("kind", ["container", "initContainer"])

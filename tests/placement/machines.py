@@ -7,7 +7,11 @@ from msgspec.structs import replace
 
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest, to_pod
+from isolcpuset.placement.allocator.budget import Budget
+from isolcpuset.placement.allocator.matcher import NODE_STEPS
 from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cycle.filters import Filtered
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import (
@@ -172,10 +176,23 @@ def place(fleet, request, **spec):
     while f"pod{number}" in fleet:
         number += 1
     newcomer = pod(f"pod{number}", request, **spec)
-    outcome = fleet.choose(newcomer)
+    outcome = schedule(fleet, newcomer)
     if isinstance(outcome, Placement):
         fleet.assume(newcomer, outcome)
     return outcome
+
+
+def attempt(fleet, waiting, name):
+    """The allocation on one node, or the causes."""
+    state = Filtered(fleet, waiting, Budget())
+    return state.attempt(state.table.rows[name])
+
+
+def fit(fleet, waiting, name, without=()):
+    """The allocation on one node, if there is one without the pods with those UIDs."""
+    state = Filtered(fleet, waiting, Budget())
+    gone = [each for each in fleet.pods_on(name) if each.uid in without]
+    return state.fit(state.table.rows[name], gone, NODE_STEPS)
 
 
 def fleet_with(settings, *nodes, **options):

@@ -7,6 +7,7 @@ import pytest
 from isolcpuset.api.request import parse_request
 from isolcpuset.errors import InputError
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.translators import plugins
 from isolcpuset.translators.applications import source_of, translate
 from tests.placement.machines import cache_of, node, pod
@@ -28,7 +29,7 @@ def bind(text, annotations=TRIAD, topology=None, labels=DATA_PLANE, **spec):
         read(text, annotations),
         node("n", topology or server(), extra_labels=labels),
     )
-    outcome = cache_of(host).choose(application.apply(pod(**spec)))
+    outcome = schedule(cache_of(host), application.apply(pod(**spec)))
     if not isinstance(outcome, Placement):
         return None
     return application.annotations(outcome.allocation, host)

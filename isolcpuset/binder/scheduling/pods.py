@@ -21,7 +21,8 @@ from isolcpuset.manifests import handover
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import Storage
-from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
+from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cycle.schedule import Unschedulable
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.translators.applications import Application, Source

@@ -15,7 +15,8 @@ from isolcpuset.errors import InputError
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.placement.cache.cache import Placement, Unschedulable
+from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.serving.ratelimit import TokenBucket
 
@@ -93,7 +94,7 @@ class Turns:
             self._state.park(waiting)
             return None
         hold = self._preemptor.lift(pod.uid)
-        outcome = self._cache.choose(pod, explain=study and not hold)
+        outcome = schedule(self._cache, pod, explain=study and not hold)
         if isinstance(outcome, Placement):
             if hold:
                 self._state.wake()

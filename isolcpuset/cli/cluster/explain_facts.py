@@ -22,6 +22,7 @@ from isolcpuset.manifests.pods import (
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.nearest import nearest_misses
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.topology.model import Topology
@@ -83,14 +84,14 @@ def _doubts(pod: Pod, node: Node | None) -> Iterator[str]:
 
 def _awaited(cache: Cache, pod: Pod) -> str:
     """Of a pod that reached its node with a request and no allocation."""
-    outcome = cache.choose(pod)
+    outcome = schedule(cache, pod)
     if isinstance(outcome, Placement):
         return "it waits for the binder to write its allocation, for which the node has room"
     return outcome.message
 
 
 def _prospects(cache: Cache, pod: Pod) -> Facts:
-    outcome = cache.choose(pod)
+    outcome = schedule(cache, pod)
     if isinstance(outcome, Placement):
         return _seat(cache, outcome.node, outcome.allocation)
     misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(cache, pod)]

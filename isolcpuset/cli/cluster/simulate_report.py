@@ -11,7 +11,8 @@ from isolcpuset.api.allocation import GroupGrant, HelperGrant
 from isolcpuset.api.request import Align, Group
 from isolcpuset.command import escaped
 from isolcpuset.parsing.quantity import format_bytes
-from isolcpuset.placement.cache.cache import Cache, Placement, Unschedulable
+from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cycle.schedule import Unschedulable
 from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Shape

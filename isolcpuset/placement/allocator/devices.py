@@ -57,6 +57,7 @@ class Devices:
         self._shape = available.shape
         slots = tuple([mask.bit_count() for mask in available.slots])
         self.stock = Stock(available.gpu_mask, available.rooms, slots)
+        self._weighed: set[Hashable] = set()
         self._best: dict[tuple[Need, Stock], Assignment | None] = {}
 
     def best(self, need: Need, stock: Stock) -> Assignment | None:
@@ -130,9 +131,11 @@ class Devices:
         """Every way to serve a need that could matter to another, best first."""
         place, gpus, nics, one_switch, reach = need
         free = stock.gpus if gpus else 0
-        options, complete = self._shape.gpu_sets.options(
-            free, place, gpus, min(len(nics), 2), one_switch
-        )
+        asked = free, place, gpus, min(len(nics), 2), one_switch
+        options, complete, sets = self._shape.gpu_sets.options(*asked)
+        if asked not in self._weighed:  # paid even if another search did the work, to stay pure
+            self._weighed.add(asked)
+            self.budget.spend(sets // 2)
         if one_switch:
             for option in options:
                 peers = option.gpus if reach is None else reach
@@ -169,7 +172,7 @@ class Devices:
         except OutOfBudget:
             return None
         finally:
-            spent, self.budget = allowed - self.budget.steps, budget
+            spent, self.budget = self.budget.spent, budget
             budget.spend(spent)
 
     def _plug(

@@ -1,15 +1,13 @@
 """Why a request does not fit a node, in words that can be counted over many nodes."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from functools import lru_cache
 
 from msgspec.structs import replace
 
 from isolcpuset.api.request import Group, Request, Traffic
 from isolcpuset.parsing.quantity import format_bytes
 from isolcpuset.placement.allocator import supply
-from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
+from isolcpuset.placement.allocator.budget import Budget
 from isolcpuset.placement.allocator.devices import Need
 from isolcpuset.placement.allocator.search import Search
 from isolcpuset.placement.allocator.supply import Claim
@@ -21,34 +19,30 @@ OUT_OF_BUDGET = "node(s) were not fully searched, as the request has too many co
 NOT_TOGETHER = "node(s) had room for each group but not for all together"
 NO_PARTITION = "Node(s) Insufficient Partitioned GPU Devices"
 RESERVED = "node(s) had GPUs reserved for other pods"
+NO_ROOM = "node(s) had no room for the pod's groups"
 _MAX_NUMA_NAMED = 4
-_STEPS = 5000
 
 
-@lru_cache(maxsize=4096)
-def diagnose(
-    request: Request, available: Available, partitions: Partitions | None
+def causes(
+    request: Request, available: Available, partitions: Partitions | None, budget: Budget
 ) -> tuple[str, ...]:
     """The plainest cause: a shortage, the partitions, one group's alignment, or their rivalry."""
     if not available.shape.has_cpu_model(request.cpu_model):
         return (other_cpu_model(request),)
     model = request.gpu_model
     available = available.with_gpus(available.shape.gpus_of_model(model))
-    search = Search(request, available, Budget(_STEPS))
-    with suppress(OutOfBudget):
-        if lacking := list(_lacks(search, [Claim(group, ()) for group in search.groups], model)):
-            return tuple(f"Insufficient {what}" for what in lacking)
-        if partitions and request.gpus:
-            if request.gpus not in partitions.sizes:
-                return (f"node(s) had no GPU partition of size {request.gpus}",)
-            if request.gpus not in smallest_holes(partitions, available.gpu_mask):
-                return (NO_PARTITION,)
-        for group in search.groups:
-            if not search.places(group):
-                return (_misalignment(search, group, model),)
-        if partitions and request.gpus and search.run():
+    search = Search(request, available, budget)
+    if lacking := list(_lacks(search, [Claim(group, ()) for group in search.groups], model)):
+        return tuple(f"Insufficient {what}" for what in lacking)
+    if partitions and request.gpus:
+        if request.gpus not in partitions.sizes:
+            return (f"node(s) had no GPU partition of size {request.gpus}",)
+        if request.gpus not in smallest_holes(partitions, available.gpu_mask):
             return (NO_PARTITION,)
-    return (NOT_TOGETHER,)
+    for group in search.groups:
+        if not search.places(group):
+            return (_misalignment(search, group, model),)
+    return (NO_PARTITION if partitions and request.gpus and search.run() else NOT_TOGETHER,)
 
 
 def other_cpu_model(request: Request) -> str:

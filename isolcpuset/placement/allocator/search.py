@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     assignments: dict[int, Assignment]  # of the groups with devices
 
 
-class _Step(NamedTuple):
+class _Choice(NamedTuple):
     group: int
     places: list[Place]
     twin: int | None  # the last group before it that differs only in name
@@ -45,7 +45,7 @@ class Search:
         self.devices = Devices(available, budget)
         self._paged = any(group.hugepages for group in self.groups)
         self._refuted: set[tuple[Need, ...]] = set()
-        self._steps: list[_Step] = []
+        self._order: list[_Choice] = []
         self._best: Plan | None = None
         self._best_skew = -1
         self._aligned = self._ceiling = sum([g.align is not Align.NONE for g in self.groups])
@@ -60,9 +60,10 @@ class Search:
     def run(self) -> Plan | None:
         """Raises OutOfBudget only if it has neither found a plan nor ruled one out."""
         plan = self._best_plan()
+        end = self.budget.spent + 2 * POLISH_STEPS
         for index, group in enumerate(self.groups):
             if plan and group.align is Align.NONE and group.cpu_policy is None:
-                self.budget.steps = POLISH_STEPS
+                self.budget.limit = min(self.budget.spent + POLISH_STEPS, end)
                 with suppress(OutOfBudget):
                     plan = self._drawn_in(plan, index)
         return plan
@@ -86,7 +87,7 @@ class Search:
         return sorted(ranks, key=ranks.__getitem__) if choosy else list(ranks)
 
     def _supply(self, claims: list[Claim]) -> tuple[list[Quota], list[list[Pool]]] | None:
-        self.budget.spend()
+        self.budget.spend(1 + (len(claims) * (1 + self._paged) + len(self.numa)) // 24)
         cores = supply.core_quotas(claims, self.cores, self.available.shape.widths, self.budget)
         if cores is None:
             return None
@@ -97,13 +98,13 @@ class Search:
         """Of the plans that fit, the one that crowds its groups onto the fewest NUMA nodes."""
         homes: dict[Group, list[Place]] = {}
         latest: dict[Group, int] = {}
-        for index, group in sorted(enumerate(self.groups), key=_order):
+        for index, group in sorted(enumerate(self.groups), key=_choosiest_first):
             wants = group.wants()
             if wants not in homes:
                 homes[wants] = self.places(wants)
             if not homes[wants]:
                 return None
-            self._steps.append(_Step(index, homes[wants], latest.get(wants)))
+            self._order.append(_Choice(index, homes[wants], latest.get(wants)))
             latest[wants] = index
         try:
             self._extend(0, [Claim(group, ()) for group in self.groups], {}, self.devices.stock)
@@ -115,7 +116,7 @@ class Search:
     def _extend(
         self, step: int, claims: list[Claim], assignments: dict[int, Assignment], stock: Stock
     ) -> None:
-        index, places, twin = self._steps[step]
+        index, places, twin = self._order[step]
         still_to_come = max(self._aligned - step - 1, 0)
         # Swapping two groups that differ only in name changes nothing.
         for place in places[0 if twin is None else places.index(claims[twin].place) :]:
@@ -128,11 +129,11 @@ class Search:
             supplies = self._supply(moved)
             if not supplies or not (assigned := self._assign(moved, assignments, stock, index)):
                 continue
-            if step + 1 < len(self._steps):
+            if step + 1 < len(self._order):
                 self._extend(step + 1, moved, *assigned)
                 continue
             if self._best is None:
-                self.budget.steps = POLISH_STEPS
+                self.budget.limit = self.budget.spent + POLISH_STEPS
             self._best, self._best_skew = Plan(moved, *supplies, assigned[0]), self._skew(moved)
             if self._best_skew < self._ceiling:
                 self._ceiling = self._most_skew()
@@ -188,8 +189,7 @@ class Search:
         return plan
 
 
-def _order(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
-    """The choosiest first."""
+def _choosiest_first(numbered: tuple[int, Group]) -> tuple[bool, bool, int]:
     group = numbered[1]
     return group.align is Align.NONE, not group.needs_switch, -group.gpus
 

@@ -26,7 +26,9 @@ class NodeInfo:
         self._available: Available | None = None
 
     def set_node(self, node: Node | None, settings: Settings) -> None:
-        self.node = node
+        before, self.node = self.node, node
+        if before and node and before.hardware == node.hardware:
+            return
         self.empty = self.partitions = self._available = None
         self._footprints.clear()
         if node and node.shape:
@@ -58,7 +60,11 @@ class NodeInfo:
             node, empty, allocation = self.node, self.empty, pod.allocation
             if not (node and empty and allocation):
                 raise ValueError(f"pod {pod.key} holds no known hardware")
-            self._footprints[pod.uid] = footprint_of(empty.shape, node.gpu_uuids, allocation)
+            try:
+                self._footprints[pod.uid] = footprint_of(empty.shape, node.gpu_uuids, allocation)
+            except Exception:  # this runs in other pods' decisions, which it must not fail
+                self._footprints[pod.uid] = Footprint(0, 0, (), (), (), ())
+                self.unknown_holders[pod.uid] = pod.key
         return self._footprints[pod.uid]
 
     def available(self, without: Collection[str] = ()) -> Available | None:

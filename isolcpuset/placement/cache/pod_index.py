@@ -1,7 +1,7 @@
 """How many pods of some kind each node has, kept up to date for the kinds that are asked about."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -12,9 +12,9 @@ from isolcpuset.placement.cache.table import Table
 from isolcpuset.placement.model.affinity import (
     AffinityTerm,
     Anchor,
-    HostPort,
     Namespaces,
     PodSelector,
+    PortName,
 )
 from isolcpuset.placement.model.pod import Pod
 
@@ -22,33 +22,40 @@ Counts = NDArray[np.int32]
 K = TypeVar("K", bound=Hashable)
 
 MAX_QUERIES = 256
-_FEW_NODES = 32  # up to here an array is made afresh, so that small tallies hold none
+MAX_KEPT_WEIGHT = 16  # a kept query is tried on every pod that changes, at no decision's cost
+_FEW_NODES = 32  # up to here an array is made afresh, so that small counts hold none
 _EVERY_POD = None  # the mark that all pods carry
 
 
-class Query(Struct, frozen=True):
+class Query(Struct, frozen=True, cache_hash=True):
     """Selects the pods that meet every part that is given."""
 
     peers: tuple[PodSelector, ...] = ()
     staying: bool = False  # not terminating
-    port: HostPort | None = None
-    claim: str = ""
+    ports: frozenset[PortName] = frozenset()  # any of them
+    claims: frozenset[str] = frozenset()  # likewise
 
     def selects(self, pod: Pod, known: Namespaces) -> bool:
         return (
             not (self.staying and pod.terminating)
-            and (self.port is None or any(map(self.port.clashes, pod.host_ports)))
-            and (not self.claim or self.claim in pod.claims)
+            and (not self.ports or any(self.ports & port.names() for port in pod.host_ports))
+            and (not self.claims or not self.claims.isdisjoint(pod.claims))
             and all(each.selects(pod.namespace, pod.labels, known) for each in self.peers)
         )
 
     def anchors(self) -> Iterator[Anchor]:
-        if self.port:
-            yield [self.port.port]
-        if self.claim:
-            yield [(self.claim,)]
+        if self.ports:
+            yield [port[0] for port in self.ports]
+        if self.claims:
+            yield [(claim,) for claim in self.claims]
         for each in self.peers:
             yield from each.anchors()
+
+    @property
+    def weight(self) -> int:
+        """What trying it on one pod costs, in comparisons of a label."""
+        rules = (r for p in self.peers for r in (*(p.rules or ()), *(p.namespace_rules or ())))
+        return 2 + len(self.peers) + sum(1 + len(rule.values) // 16 for rule in rules)
 
 
 class PodCounts:
@@ -103,30 +110,57 @@ class _Index(Generic[K]):
         return min(anchors, key=size, default=[_EVERY_POD])
 
 
+class _Terms:
+    """The anti-affinity that some running pods share. It may have any number of terms."""
+
+    def __init__(self, terms: tuple[AffinityTerm, ...], marks: Anchor) -> None:
+        self.holders, self.marks = PodCounts(), marks
+        self._terms = terms
+        self._labels = frozenset(rule.key for term in terms for rule in term.peers.rules or ())
+        self._answers: dict[object, frozenset[str]] = {}
+
+    def keys_against(self, pod: Pod, known: Namespaces) -> frozenset[str]:
+        """The topology keys of the terms that select a pod. Pods that look alike share them."""
+        space, labels = pod.namespace, pod.labels
+        telling = frozenset(item for item in labels.items() if item[0] in self._labels)
+        if (looks := (space, telling, *known[space].items())) not in self._answers:
+            if len(self._answers) >= MAX_QUERIES:
+                self._answers.clear()
+            self._answers[looks] = frozenset(
+                t.topology_key for t in self._terms if t.peers.selects(space, labels, known)
+            )
+        return self._answers[looks]
+
+
 class AntiAffinityIndex:
-    """The anti-affinity terms of the pods that hold a node. Equal terms are kept once."""
+    """The anti-affinity of the pods that hold a node. That of replicas is kept once."""
 
     def __init__(self) -> None:
-        self.terms: dict[AffinityTerm, tuple[PodCounts, Anchor]] = {}
-        self._index: _Index[AffinityTerm] = _Index()
+        self._shared: dict[tuple[AffinityTerm, ...], _Terms] = {}
+        self._index: _Index[_Terms] = _Index()
 
     def add(self, pod: Pod, change: int) -> None:
-        for term in set(pod.anti_affinity):
-            if term not in self.terms:
-                self.terms[term] = PodCounts(), self._index.rarest(term.peers.anchors())
-                self._index.add(term, self.terms[term][1])
-            tally, anchor = self.terms[term]
-            tally.add(pod, change)
-            if not tally.by_node:
-                del self.terms[term]
-                self._index.remove(term, anchor)
+        if not (own := pod.anti_affinity):
+            return
+        if (terms := self._shared.get(own)) is None:
+            marks = [mark for term in own for mark in self._index.rarest(term.peers.anchors())]
+            terms = self._shared[own] = _Terms(own, marks)
+            self._index.add(terms, marks)
+        terms.holders.add(pod, change)
+        if not terms.holders.by_node:
+            del self._shared[own]
+            self._index.remove(terms, terms.marks)
 
-    def against(self, pod: Pod, known: Namespaces) -> list[tuple[AffinityTerm, PodCounts]]:
-        return [
-            (term, self.terms[term][0])
-            for term in (self._index.under(_marks(pod)) if self.terms else ())
-            if term.peers.selects(pod.namespace, pod.labels, known)
-        ]
+    def against(self, pod: Pod, known: Namespaces) -> Iterator[tuple[frozenset[str], PodCounts]]:
+        """Who keeps the pod out of their topology domains, and the keys of those domains."""
+        for terms in self._index.under(_marks(pod)) if self._shared else ():
+            if keys := terms.keys_against(pod, known):
+                yield keys, terms.holders
+
+    def keys_of(self, holder: Pod, pod: Pod, known: Namespaces) -> frozenset[str]:
+        """The same, of one holder."""
+        terms = self._shared.get(holder.anti_affinity)
+        return terms.keys_against(pod, known) if terms else frozenset()
 
 
 class PodIndex:
@@ -152,24 +186,35 @@ class PodIndex:
             self.namespaces[name] = {**Namespaces()[name], **labels}
         if self.namespaces[name] == before:
             return
-        for query in list(self._tallies):
+        for query in list(self._kept):
             if any(each.namespace_rules for each in query.peers):
                 self._forget(query)
 
-    def tally(self, query: Query) -> PodCounts:
-        """The least recently used is forgotten, and recounted from the index if it comes back."""
+    def count(self, query: Query, charge: Callable[[int], None]) -> PodCounts:
+        """The least recently used is forgotten, and recounted from the index if it comes back.
+
+        `charge` is told the comparisons that counting will take, and may raise.
+        """
         self._catch_up()
-        entry = self._tallies.pop(query, None) or self._count(query)
-        self._tallies[query] = entry
-        if len(self._tallies) > MAX_QUERIES:
-            self._forget(next(iter(self._tallies)))
+        if (entry := self._kept.pop(query, None)) is None:
+            entry = PodCounts(), self._uids.rarest(query.anchors())
+            candidates, weight = self._uids.under(entry[1]), query.weight
+            charge(len(candidates) * weight)
+            for pod in _selected(query, [self._counted[u] for u in candidates], self.namespaces):
+                entry[0].add(pod, 1)
+            if weight > MAX_KEPT_WEIGHT:
+                return entry[0]
+            self._queries.add(query, entry[1])
+        self._kept[query] = entry
+        if len(self._kept) > MAX_QUERIES:
+            self._forget(next(iter(self._kept)))
         return entry[0]
 
     def _reset(self) -> None:
         self._stale: set[str] | None = None
         self._counted: dict[str, Pod] = {}
         self._uids: _Index[str] = _Index()
-        self._tallies: dict[Query, tuple[PodCounts, Anchor]] = {}
+        self._kept: dict[Query, tuple[PodCounts, Anchor]] = {}
         self._queries: _Index[Query] = _Index()
 
     def _catch_up(self) -> None:
@@ -185,19 +230,22 @@ class PodIndex:
         marks = _marks(pod)
         for query in self._queries.under(marks):
             if query.selects(pod, self.namespaces):
-                self._tallies[query][0].add(pod, change)
+                self._kept[query][0].add(pod, change)
         return marks
 
-    def _count(self, query: Query) -> tuple[PodCounts, Anchor]:
-        tally, anchor = PodCounts(), self._uids.rarest(query.anchors())
-        for uid in self._uids.under(anchor):
-            if query.selects(self._counted[uid], self.namespaces):
-                tally.add(self._counted[uid], 1)
-        self._queries.add(query, anchor)
-        return tally, anchor
-
     def _forget(self, query: Query) -> None:
-        self._queries.remove(query, self._tallies.pop(query)[1])
+        self._queries.remove(query, self._kept.pop(query)[1])
+
+
+def _selected(query: Query, pods: list[Pod], known: Namespaces) -> list[Pod]:
+    """Asks once for all the pods that differ only in what the query does not read."""
+    if query.ports or query.claims:
+        return [pod for pod in pods if query.selects(pod, known)]
+    keys = {rule.key for each in query.peers for rule in each.rules or ()}
+    looks = [(pod.namespace, pod.terminating, *map(pod.labels.get, keys)) for pod in pods]
+    samples = dict(zip(looks, pods, strict=True))
+    chosen = {look for look, pod in samples.items() if query.selects(pod, known)}
+    return [pod for pod, look in zip(pods, looks, strict=True) if look in chosen]
 
 
 def _marks(pod: Pod) -> list[Hashable]:

@@ -4,7 +4,7 @@ Nothing is stored. A reservation holds the partitions that its owners already us
 and keeps each for as long as it can. One that is short takes the next partition to come free.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from isolcpuset.placement.cache.node_info import NodeInfo
 from isolcpuset.placement.hardware.partitions import compact_first
@@ -15,14 +15,23 @@ _Hold = tuple[Reservation, int]  # with the mask of one partition
 
 
 class Reservations:
-    def __init__(self, wanted: Sequence[Reservation], info: Mapping[str, NodeInfo]) -> None:
-        self._wanted, self._books = wanted, info
+    def __init__(self, wanted: Sequence[Reservation], infos: Mapping[str, NodeInfo]) -> None:
+        self._wanted, self._infos = wanted, infos
         self._holds: dict[str, list[_Hold]] = {}  # by node
         self._changed: set[str] = set()
 
     def changed(self, name: str) -> None:
         if self._wanted:
             self._changed.add(name)
+
+    def restorer(self) -> Callable[[], None]:
+        """What will bring the holds back, since which partitions they are depends on the past."""
+        holds, changed = {name: [*each] for name, each in self._holds.items()}, set(self._changed)
+
+        def restore() -> None:
+            self._holds, self._changed = holds, self._changed | changed
+
+        return restore
 
     def closed_to(self, pod: Pod, name: str) -> int:
         """The mask of a node's GPUs that are held for others."""
@@ -46,7 +55,7 @@ class Reservations:
             if kept := [hold for hold in holds if hold[1] in self._usable(hold[0], name)]:
                 self._holds[name] = kept
             if kept != holds:
-                names = self._books
+                names = self._infos
         for reservation in self._wanted:
             self._fill(reservation, names)
         self._changed = set()
@@ -57,7 +66,7 @@ class Reservations:
             return
         offers = []
         for name in names:
-            if (info := self._books.get(name)) and (available := info.available()):
+            if (info := self._infos.get(name)) and (available := info.available()):
                 free = available.gpu_mask
                 for rank, mask in enumerate(self._usable(reservation, name)):
                     offers.append((not mask & ~free, free.bit_count(), name, rank, mask))
@@ -68,7 +77,7 @@ class Reservations:
 
     def _usable(self, reservation: Reservation, name: str) -> Iterator[int]:
         """A node's partitions of the right size in which nobody but owners runs."""
-        info = self._books.get(name)
+        info = self._infos.get(name)
         if not (info and (node := info.node) and info.partitions) or info.unknown_holders:
             return
         if node.in_service and reservation.node_selector.items() <= node.labels.items():

@@ -24,6 +24,8 @@ PORT_RX, PORT_TX, RX, TX, BOTH = range(5, 10)
 PAGES = 10
 MOST = (1 << 15) - 1
 ABSENT = -1  # the cores of a cell that a node lacks
+# NUMA cells, and switch cells. On a machine with more, the last one shows the whole machine.
+MAX_CELLS = 32
 _UNIT = 10**8
 _NO_NIC = (0,) * (PAGES - SLOTS)
 
@@ -39,8 +41,8 @@ class Grid(NamedTuple):
     @staticmethod
     def around(shapes: set[Shape]) -> "Grid":
         return Grid(
-            max((len(shape.numa) for shape in shapes), default=0),
-            max((len(_tops(shape)) for shape in shapes), default=0),
+            min(max((len(shape.numa) for shape in shapes), default=0), MAX_CELLS),
+            min(max((len(_tops(shape)) for shape in shapes), default=0), MAX_CELLS),
             tuple(sorted({pool.size for shape in shapes for pool in shape.pools})),
             max((len(shape.gpus) for shape in shapes), default=0),
         )
@@ -108,16 +110,20 @@ def _nic_totals(available: Available, cells: _Cells) -> list[Sequence[int]]:
 
 @lru_cache(maxsize=1024)
 def _cells(shape: Shape, grid: Grid) -> _Cells:
-    numa: list[Place | None] = [(node,) for node in shape.numa]
-    places = [(), *numa, *[None] * (grid.numa - len(numa)), *_tops(shape)]
-    places += [None] * (grid.size[0] - len(places))
+    def padded(places: Sequence[Place], size: int) -> list[Place | None]:
+        if len(places) > size:
+            return [*places[: size - 1], ()]
+        return [*places, *[None] * (size - len(places))]
+
+    numa = [(node,) for node in shape.numa]
+    places = [(), *padded(numa, grid.numa), *padded(_tops(shape), grid.switches)]
     cells = _Cells([], [], [], [[] for _ in grid.page_sizes], [])
-    for place in places:
+    for cell, place in enumerate(places):
         cpus = 0 if place is None else shape.cpus_in.get(place[:1], 0)
         cells.cores.append(None if place is None else cpus & shape.first_threads)
         place = ("absent",) if place is None else place
         cells.gpus.append(shape.gpus_in.get(place, 0))
-        first = len(shape.ports) if len(place) > 1 else 0
+        first = len(shape.ports) if cell > grid.numa else 0
         cells.routes.append([first + port for port in shape.ports_in.get(place, ())])
         home = [(n, pool) for n, pool in enumerate(shape.pools) if place[:1] in ((), (pool.numa,))]
         for size, pools in zip(grid.page_sizes, cells.pools, strict=True):

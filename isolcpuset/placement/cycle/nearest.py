@@ -12,8 +12,11 @@ from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.parsing.quantity import format_bytes
+from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
 from isolcpuset.placement.cache.cache import Cache
+from isolcpuset.placement.cycle.filters import Filtered
 from isolcpuset.placement.cycle.nearest_gaps import Gap, Stock
+from isolcpuset.placement.cycle.schedule import plain_steps
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 
@@ -35,11 +38,15 @@ def nearest_misses(cache: Cache, pod: Pod, limit: int = 3) -> list[Miss]:
     """Nearest first: by the share of each need that is unmet, plus 1 for a taint or the like."""
     if pod.problem:
         return []
-    trial = cache.trial(pod)
-    usable = set(trial.nodes())
+    try:
+        state = Filtered(cache, pod, Budget())
+    except OutOfBudget:
+        return []
+    usable, steps = state.usable(), plain_steps(pod.request)
     ranked = []
-    for node in cache.nodes():
-        outcome = trial.attempt(node.name)
+    for row, node in enumerate(state.table.nodes):
+        state.budget.spent = 0  # a person waits for this, and every node is to be measured
+        outcome = state.attempt(row, steps)
         if isinstance(outcome, Allocation):
             continue
         causes = [_of_one_node(cause) for cause in outcome.causes]
@@ -49,7 +56,7 @@ def nearest_misses(cache: Cache, pod: Pod, limit: int = 3) -> list[Miss]:
             gaps += Stock(available, pod.request).gaps(table or ())
         if available is None:
             gaps = [Gap(float("inf"), cause) for cause in causes]
-        elif node.name not in usable:
+        elif not usable[row]:
             gaps = [Gap(1, cause) for cause in causes] + gaps
         elif not gaps:
             gaps = [Gap(_SLIGHT, cause) for cause in causes]

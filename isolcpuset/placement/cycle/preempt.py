@@ -9,13 +9,17 @@ from __future__ import annotations
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
 
+import numpy as np
 from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
+from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
 from isolcpuset.placement.cache.cache import Cache
+from isolcpuset.placement.cycle.filters import Filtered
 from isolcpuset.placement.cycle.preempt_bounds import (
     Bounds,
     Cost,
@@ -25,13 +29,15 @@ from isolcpuset.placement.cycle.preempt_bounds import (
     least_cost,
     rough_cost,
 )
+from isolcpuset.placement.cycle.schedule import plain_steps
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 
-# A step is one pod added to a set and summed. Asking the matcher takes about as long as 25.
+# A step is one pod added to a set and summed. Running the filters takes about as long as 25.
 ATTEMPT_STEPS = 25
-NODE_STEPS = 12_000
-FLEET_STEPS = 36_000
+NODE_STEPS = 12_000  # for the exact search; past them a node's victims are taken greedily
+EXACT_STEPS = 36_000  # the same, over all nodes
+ALL_STEPS = 48_000
 
 
 class Eviction(Struct, frozen=True):
@@ -61,7 +67,11 @@ def cheapest_eviction(
     evictable = list(filter(may_evict, cache.pods()))
     if pod.problem or not evictable:
         return None
-    return _Search(cache, pod, allowed).run(evictable)
+    search = None
+    with suppress(OutOfBudget):
+        search = _Search(cache, pod, allowed)
+        search.run(evictable)
+    return search.best if search else None
 
 
 def _kind(node: Node) -> Hashable:
@@ -75,25 +85,26 @@ class _OutOfStepsError(Exception):
 class _Search:
     def __init__(self, cache: Cache, pod: Pod, allowed: Callable[[Sequence[Pod]], bool]) -> None:
         self._cache, self._pod, self._allowed = cache, pod, allowed
-        self._trial = cache.trial(pod)
-        company = self._trial.company
-        self._bounds = Bounds(pod, company.minds if company else None)
+        self._budget = Budget(ALL_STEPS)
+        self._state = state = Filtered(cache, pod, self._budget)
+        self._bounds = Bounds(pod, state.minds if state.counted else None)
         # Reservations and rules on other pods set apart nodes that look alike.
-        self._sharing = not (cache.settings.reservations or company)
+        self._sharing = not (cache.settings.reservations or state.counted)
         self._hopeless: dict[Hashable, bool] = {}  # by `_kind`: too small even if empty
         self._settled: set[Hashable] = set()
-        self._best: Eviction | None = None
+        self.best: Eviction | None = None
         self._bar: tuple[Cost, str, list[int]] | None = None  # the best one's rank
-        self._steps = self._limit = self._vetoes = 0
+        self._limit = self._vetoes = 0
 
-    def run(self, evictable: Sequence[Pod]) -> Eviction | None:
+    def run(self, evictable: Sequence[Pod]) -> None:
         uids = {pod.uid for pod in evictable}
         by_node = defaultdict(list)
         for pod in evictable:
             by_node[pod.node].append(pod)
         gpus = self._pod.request.gpus
         queue = []
-        for name in filter(by_node.__contains__, self._trial.nodes(evicting=True)):
+        names, rows = self._state.table.names, np.flatnonzero(self._state.usable(evicting=True))
+        for name in filter(by_node.__contains__, map(names.__getitem__, rows.tolist())):
             available = self._cache.available(name) if gpus else None
             if cost := rough_cost(
                 by_node[name], gpus - available.gpu_mask.bit_count() if available else 0
@@ -103,7 +114,7 @@ class _Search:
         summed: dict[str, tuple[Sums, list[Pod]]] = {}
         costs: dict[Sums, Cost | None] = {}
         while queue and not self._beaten(*queue[0]):
-            if self._best and self._steps >= FLEET_STEPS:
+            if self.best and self._budget.spent >= EXACT_STEPS:
                 break
             rough, name = heapq.heappop(queue)
             node = self._cache.node(name)
@@ -118,7 +129,6 @@ class _Search:
                     costs[sums] = least_cost(sums, self._bounds.ways(sums), gpus)
                 if cost := costs[sums]:
                     heapq.heappush(queue, (max(cost, rough), name))
-        return self._best
 
     def _beaten(self, cost: Cost, name: str) -> bool:
         return self._bar is not None and (cost, name) > self._bar[:2]
@@ -134,7 +144,7 @@ class _Search:
             if self._sharing and kind not in self._hopeless:
                 self._hopeless[kind] = not self._fit(node.name, self._cache.pods_on(node.name))
         elif all(ways) or not self._fit(node.name, ()):
-            self._limit = min(self._steps + NODE_STEPS, FLEET_STEPS)
+            self._limit = min(self._budget.spent + NODE_STEPS, EXACT_STEPS)
             try:
                 self._exactly(node.name, sums, pods, ways)
             except _OutOfStepsError:
@@ -222,7 +232,7 @@ class _Search:
         eviction = Eviction(name, tuple(sorted(victims, key=attrgetter("key"))), allocation)
         rank = eviction.cost, name, _gpus(allocation)
         if self._bar is None or rank < self._bar:
-            self._best, self._bar = eviction, rank
+            self.best, self._bar = eviction, rank
 
     def _permits(self, victims: Sequence[Pod]) -> bool:
         permitted = self._allowed(victims)
@@ -230,13 +240,13 @@ class _Search:
         return permitted
 
     def _fit(self, name: str, victims: Sequence[Pod]) -> Allocation | None:
-        self._steps += ATTEMPT_STEPS
-        outcome = self._trial.attempt(name, {victim.uid for victim in victims})
-        return outcome if isinstance(outcome, Allocation) else None
+        self._budget.spend(ATTEMPT_STEPS)
+        steps = max(4 * plain_steps(self._pod.request), NODE_STEPS // 2)
+        return self._state.fit(self._state.table.rows[name], victims, min(steps, self._budget.left))
 
     def _step(self) -> None:
-        self._steps += 1
-        if self._steps > self._limit:
+        self._budget.spent += 1
+        if self._budget.spent > self._limit:
             raise _OutOfStepsError
 
 

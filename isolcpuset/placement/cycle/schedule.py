@@ -1,201 +1,206 @@
-"""One pod against the fleet: screen every node at once, then search the best ones exactly."""
+"""One pod against the cache: filter every node at once, then search the best ones exactly."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from functools import partial
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
+from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
+from isolcpuset.api.request import Request
 from isolcpuset.placement.allocator import reasons
-from isolcpuset.placement.allocator.matcher import SEARCH_STEPS, FitError, match, solve, with_uuids
-from isolcpuset.placement.cache.reservations import Reservations
-from isolcpuset.placement.cache.table import Mask, Table
+from isolcpuset.placement.allocator.budget import DECISION_STEPS, Budget, OutOfBudget
+from isolcpuset.placement.allocator.matcher import NODE_STEPS, diagnose, solve
+from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cache.table import Mask
+from isolcpuset.placement.cycle.filters import ROOM_FILTERS, Filtered
 from isolcpuset.placement.model.pod import Pod
-from isolcpuset.placement.plugins.company import PORTS, Company
-from isolcpuset.placement.plugins.hardware_fit import Screen
-from isolcpuset.placement.plugins.interface import FilterResult
-from isolcpuset.placement.plugins.scores import Ranker, Scores
+from isolcpuset.placement.model.selectors import Toleration
+from isolcpuset.placement.plugins import scores
+from isolcpuset.placement.plugins.hardware_fit import HardwareFit
+from isolcpuset.placement.plugins.interface import Check
 
-# Each search that runs out halves the next, so that one pod cannot stall the others.
-MAX_CUT_SHORT = 6
+TOO_MANY_RULES = "the pod's rules were not fully checked, as they take too many comparisons"
+PLAIN_FIT_STEPS = 9000  # kept from the best nodes, so that hard ones cannot hide an easy one
+_CAUSE_STEPS = 3000  # kept from the search
 _MAX_DIAGNOSED = 128
 
 
-class Trial:
-    """Good until the fleet changes."""
+class Unschedulable(Struct, frozen=True):
+    message: str  # in kube-scheduler's form
+    # If the budget ran out: what to give the next try as `searched`, so that it gets further.
+    cut_short: frozenset[Hashable] | None = None
 
-    def __init__(
-        self,
-        table: Table,
-        pod: Pod,
-        admitted: FilterResult,
-        reservations: Reservations,
-        company: Company | None = None,
-    ) -> None:
-        self._table, self._pod = table, pod
-        self._admitted = admitted
-        self._reservations = reservations
-        self.company = company  # None if only room matters to the pod
 
-    def nodes(self, *, evicting: bool = False) -> list[str]:
-        """Those that the pod may use, however full they are; or might, after an eviction."""
-        return [self._table.names[row] for row in np.flatnonzero(self._usable(evicting)).tolist()]
+def schedule(
+    cache: Cache,
+    pod: Pod,
+    *,
+    within: Sequence[Check] = (),
+    searched: frozenset[Hashable] = frozenset(),
+    steps: int = DECISION_STEPS,
+    explain: bool = True,
+) -> Placement | Unschedulable:
+    """Decide, and book nothing. Most of a refusal's cost is in explaining it."""
+    if pod.node:
+        return _allocate_on(cache, pod, pod.node)
+    if pod.problem:
+        return _unschedulable(cache, pod.problem)
+    if not cache.table():
+        return Unschedulable("no nodes available to schedule pods")
+    scores.observe(cache, pod)
+    try:
+        search = _NodeSearch(Filtered(cache, pod, Budget(steps)), within, searched)
+        if placement := search.run():
+            return placement
+    except OutOfBudget:  # what was counted is kept, so the next try gets further
+        return _unschedulable(cache, TOO_MANY_RULES, searched)
+    causes = search.result.causes() if explain else {}
+    why = ", ".join(sorted(f"{count} {cause}" for cause, count in causes.items()))
+    return _unschedulable(cache, why, search.cut_short)
 
-    def _usable(self, evicting: bool = False) -> Mask:
-        usable = self._admitted.kept
-        for check in self.company.checks if self.company else ():
-            if not (evicting and check.curable):
-                usable = usable & check.passing
-        return usable
 
-    def attempt(self, name: str, without: Collection[str] = ()) -> Allocation | FitError:
-        """The exact answer for one node, as if the pods with those UIDs were gone."""
-        table, pod = self._table, self._pod
-        row = table.rows[name]
-        if not self._admitted.kept[row]:
-            return FitError(tuple(self._admitted.causes(np.arange(len(table)) == row)))
-        info, node = table.info[row], table.nodes[row]
-        gone = [info.pods[uid] for uid in set(without) if uid in info.pods]
-        if self.company and (objection := self.company.objection(row, gone)):
-            return FitError((objection,))
-        unknown = [key for uid, key in info.unknown_holders.items() if uid not in without]
-        if unknown and not pod.request.is_empty:
-            return FitError((_unreadable(unknown),))
-        shortages = [
-            _shortage(resource)
-            for resource, amount in pod.resources.items()
-            if amount
-            and amount + info.requested[resource] - sum(p.resources.get(resource, 0) for p in gone)
-            > node.allocatable.get(resource, 0)
-        ]
-        return FitError(tuple(shortages)) if shortages else self._match(row, without)
+def plain_steps(request: Request) -> int:
+    """Enough for a node on which the request fits with little or no backtracking."""
+    return 150 * (2 + len(request.groups) + sum(len(group.nics) for group in request.groups))
 
-    def best(self, ranker: Ranker) -> tuple[str, Allocation] | FilterResult:
-        """A node and its hardware, or else the empty sieve, which knows why."""
-        table, pod = self._table, self._pod
-        sieve, screen = self._admitted.copy(), Screen(table, pod.request)
-        checks = self.company.checks if self.company else ()
-        for check in checks:
-            if check.why == PORTS:  # kube-scheduler tries ports, then room, then the rest
-                sieve.keep(check.passing, check.why)
-        if not pod.request.is_empty and table.unreadable.any():
-            sieve.keep(~table.unreadable, self._unreadable_causes)
-        sieve.keep_all(
-            (table.resource(name).free >= float(amount), _shortage(name))
-            for name, amount in pod.resources.items()
-            if amount
+
+def _allocate_on(cache: Cache, pod: Pod, name: str) -> Placement | Unschedulable:
+    """For a pod that another scheduler has bound, only hardware is left to decide."""
+    node, why = cache.node(name), pod.problem or "it is not registered"
+    if node and not pod.problem:
+        bare = Pod(
+            uid=pod.uid,
+            name=pod.name,
+            namespace=pod.namespace,
+            labels=pod.labels,
+            tolerations=(Toleration(operator="Exists"),),
+            groups=node.groups,
+            request=pod.request,
         )
-        for check in checks:
-            if check.why != PORTS:
-                sieve.keep(check.passing, check.why)
-        if not pod.request.is_empty:
-            screen.apply(sieve)
-        if not sieve.kept.any():
-            return sieve
-        scores = np.where(sieve.kept, ranker.scores(table, pod, screen, self._usable()), np.inf)
-        return self._reserved(scores) or self._search(sieve, scores) or sieve
+        outcome = Filtered(cache, bare, Budget(), ROOM_FILTERS).attempt(cache.table().rows[name])
+        if isinstance(outcome, Allocation):
+            return Placement(name, outcome)
+        why = ", ".join(outcome.causes)
+    return Unschedulable(f"No allocation on {name}, to which the pod is bound: {why}")
 
-    def _reserved(self, scores: Scores) -> tuple[str, Allocation] | None:
+
+def _unschedulable(
+    cache: Cache, why: str, cut_short: frozenset[Hashable] | None = None
+) -> Unschedulable:
+    stop = "" if why.endswith("?") else "."
+    return Unschedulable(f"0/{len(cache.table())} nodes are available: {why}{stop}", cut_short)
+
+
+class _NodeSearch:
+    def __init__(
+        self, state: Filtered, within: Sequence[Check], searched: frozenset[Hashable]
+    ) -> None:
+        self._state, self._table, self._pod = state, state.table, state.pod
+        self._fit, self._searched = HardwareFit(state), searched
+        self._complete: dict[Hashable, bool] = {}  # by `_likeness`, of the searches that failed
+        self._misfits = np.zeros(len(self._table), dtype=bool)
+        self.result = state.result.copy()
+        self.result.keep(*within)
+        self.cut_short: frozenset[Hashable] | None = None
+
+    def run(self) -> Placement | None:
+        """If it finds nothing, it leaves the result empty."""
+        state, result = self._state, self.result
+        if not self._pod.request.is_empty:
+            self._fit.apply(result)
+        if not result.kept.any():
+            return None
+        ranks = np.where(result.kept, scores.score(state, self._fit, state.usable), np.inf)
+        if placement := self._reserved(ranks) or self._best_first(ranks) or self._easiest_first():
+            return placement
+        unknown = result.kept & ~self._misfits
+        if unknown.any():
+            self.cut_short = self._searched.union(self._complete)
+        result.keep(Check(~unknown, reasons.OUT_OF_BUDGET))
+        result.keep(Check(unknown, self._causes))
+        return None
+
+    def _reserved(self, ranks: scores.Scores) -> Placement | None:
         """An owner uses what is held for it before it takes from everyone."""
-        held = self._reservations.held_for(self._pod) if self._pod.request.gpus else {}
-        for row in sorted((self._table.rows[name] for name in held), key=lambda r: (scores[r], r)):
-            name = self._table.names[row]
-            if scores[row] < np.inf:
-                outcome = self._solve(row, held[name], SEARCH_STEPS // 8)
-                if isinstance(outcome, Allocation):
-                    return name, outcome
+        state, table = self._state, self._table
+        held = state.cache.reservations.held_for(self._pod) if self._pod.request.gpus else {}
+        for row in sorted((table.rows[name] for name in held), key=lambda r: (ranks[r], r)):
+            if ranks[row] < np.inf and state.budget.left > state.budget.limit // 2:
+                name = table.names[row]
+                if allocation := state.solve(row, NODE_STEPS // 8, gpus=held[name]).allocation:
+                    return Placement(name, allocation)
         return None
 
-    def _search(self, sieve: FilterResult, scores: Scores) -> tuple[str, Allocation] | None:
-        """If it finds nothing, it leaves the sieve empty."""
-        table, pod = self._table, self._pod
-        cut_short: list[int] = []
-        misses = 0
-        for row in _best_first(scores):
-            if not sieve.kept[row]:
+    def _best_first(self, ranks: scores.Scores) -> Placement | None:
+        """The first usually fits, so the rest are sorted only if it does not. Ties go by name."""
+
+        def rest() -> Iterator[int]:
+            rows = np.flatnonzero(ranks < np.inf)
+            yield from rows[ranks[rows].argsort(kind="stable")][1:].tolist()
+
+        rows, budget = chain([int(ranks.argmin())], rest()), self._state.budget
+        is_short = budget.limit < DECISION_STEPS  # and so is not for settling on a worse node
+        return self._search(rows, NODE_STEPS, 0 if is_short else PLAIN_FIT_STEPS + _CAUSE_STEPS)
+
+    def _easiest_first(self) -> Placement | None:
+        """Where the groups fit one after another, and then where the most is free."""
+        rows = np.flatnonzero(self.result.kept & ~self._misfits)
+        if not len(rows) or self._state.budget.left <= _CAUSE_STEPS:
+            return None
+        plain, free = self._fit.plainly(), scores.free_share(self._table, self._pod)
+        rows = rows[np.lexsort((-free[rows], ~plain[rows]))]
+        return self._search(iter(rows.tolist()), plain_steps(self._pod.request), _CAUSE_STEPS)
+
+    def _search(self, rows: Iterator[int], steps: int, reserve: int) -> Placement | None:
+        """Give each node up to `steps`, until the budget is down to `reserve`."""
+        state, misses = self._state, 0
+        for row in rows:
+            if not self.result.kept[row] or (likeness := self._likeness(row)) in self._searched:
                 continue
-            closed = self._reservations.closed_to(pod, table.names[row])
-            outcome = self._solve(row, ~closed, SEARCH_STEPS >> len(cut_short))
-            if isinstance(outcome, Allocation):
-                return table.names[row], outcome
-            if outcome is not None:
-                cut_short.append(row)
-                if len(cut_short) == MAX_CUT_SHORT:
-                    cut_short += np.flatnonzero(sieve.kept & (scores >= scores[row])).tolist()
+            if likeness not in self._complete:
+                if (left := state.budget.left - reserve) <= 0:
                     break
-            elif (misses := misses + 1).bit_count() == 1 and misses > 2:
-                self._drop_if_hopeless(sieve, row)
-        searched = np.ones(len(table), dtype=bool)
-        searched[cut_short] = False
-        sieve.keep(searched, reasons.OUT_OF_BUDGET)
-        sieve.keep(~searched, self._misfit_causes)
+                # Round numbers let other decisions reuse the answer.
+                allocation, _, complete = state.solve(row, min(steps, left & ~1023 or left))
+                if allocation:
+                    return Placement(self._table.names[row], allocation)
+                if complete or left >= steps or not self._complete:
+                    self._complete[likeness] = complete
+            if self._complete.get(likeness):
+                self._misfits[row] = True
+                if (misses := misses + 1).bit_count() == 1 and misses > 2:
+                    self._drop_if_hopeless(row)
         return None
 
-    def _drop_if_hopeless(self, sieve: FilterResult, row: int) -> None:
+    def _likeness(self, row: int) -> Hashable:
+        """Equal for nodes that one search answers for."""
+        info = self._table.infos[row]
+        closed = self._state.cache.reservations.closed_to(self._pod, self._table.names[row])
+        return info.available(), info.partitions, closed
+
+    def _drop_if_hopeless(self, row: int) -> None:
         """What does not fit an empty node fits no node of that shape."""
-        table, request = self._table, self._pod.request
-        empty = table.info[row].empty
+        request, budget, empty = self._pod.request, self._state.budget, self._table.infos[row].empty
         assert empty
-        if solve(request, empty, SEARCH_STEPS // 8, None) is None:
-            others = ~table.column("shape", lambda node: node.shape).among([empty.shape])
-            sieve.keep_all((others, cause) for cause in reasons.diagnose(request, empty, None))
+        allocation, spent, complete = solve(request, empty, NODE_STEPS // 8, None)
+        budget.spent += spent
+        if complete and not allocation:
+            others = ~self._table.shapes().among([empty.shape])
+            self.result.keep(
+                *(Check(others, why) for why in diagnose(request, empty, None, budget))
+            )
 
-    def _solve(self, row: int, gpus: int, steps: int) -> Allocation | FitError | None:
-        info = self._table.info[row]
-        available = info.available()
-        assert available
-        outcome = solve(self._pod.request, available.with_gpus(gpus), steps, info.partitions)
-        if isinstance(outcome, Allocation):
-            return with_uuids(outcome, self._table.nodes[row].gpu_uuids)
-        return outcome
-
-    def _match(self, row: int, without: Collection[str] = ()) -> Allocation | FitError:
-        info, node = self._table.info[row], self._table.nodes[row]
-        available = info.available(without)
-        assert available
-        against = partial(match, self._pod.request, partitions=info.partitions)
-        closed = self._reservations.closed_to(self._pod, node.name)
-        outcome = against(available.with_gpus(~closed))
-        if isinstance(outcome, Allocation):
-            return with_uuids(outcome, node.gpu_uuids)
-        if closed and isinstance(against(available), Allocation):
-            return FitError((reasons.RESERVED,))
-        return outcome
-
-    def _misfit_causes(self, dropped: Mask) -> Counter[str]:
-        """These all passed the screen. Past a number, one node speaks for others of its shape."""
-        table, causes = self._table, Counter[str]()
+    def _causes(self, dropped: Mask) -> Counter[str]:
+        """Their sums all suffice. Past a number, one node speaks for others of its shape."""
+        causes: Counter[str] = Counter()
         spoken: dict[object, tuple[str, ...]] = {}
         for number, row in enumerate(np.flatnonzero(dropped).tolist()):
-            node = table.nodes[row]
-            kind = (
-                node.shape,
-                node.partition_table,
-                self._reservations.closed_to(self._pod, node.name),
-            )
-            if number < _MAX_DIAGNOSED or kind not in spoken:
-                outcome = self._match(row)
-                spoken[kind] = outcome.causes if isinstance(outcome, FitError) else ()
-            for cause in spoken[kind]:
-                causes[cause] += 1
+            node = self._table.nodes[row]
+            closed = self._state.cache.reservations.closed_to(self._pod, node.name)
+            kind = node.shape, node.partition_table, closed
+            if kind not in spoken or (number < _MAX_DIAGNOSED and self._state.budget.left > 0):
+                spoken[kind] = self._state.causes(row)
+            causes.update(spoken[kind])
         return causes
-
-    def _unreadable_causes(self, dropped: Mask) -> Counter[str]:
-        info = (self._table.info[row] for row in np.flatnonzero(dropped))
-        return Counter(_unreadable(each.unknown_holders.values()) for each in info)
-
-
-def _best_first(scores: Scores) -> Iterator[int]:
-    """The first usually fits, so the rest are sorted only if it does not. Ties go by name."""
-    yield int(scores.argmin())
-    rows = np.flatnonzero(scores < np.inf)
-    yield from rows[scores[rows].argsort(kind="stable")][1:].tolist()
-
-
-def _shortage(resource: str) -> str:
-    return "Too many pods" if resource == "pods" else f"Insufficient {resource}"
-
-
-def _unreadable(holders: Collection[str]) -> str:
-    return f"node(s) had a pod whose allocation is unreadable ({min(holders)})"

@@ -1,15 +1,19 @@
 """The sets of GPUs that a group could take, and the NICs to go with them, best first."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from functools import lru_cache, reduce
+import heapq
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import chain, combinations, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from isolcpuset.placement.hardware.locality import Place, common, members, within
 
 MAX_SETS = 13_000  # above the 12,870 ways to take 8 of 16
 _MAX_OPTIONAL = 64
 _VIA_NUMA, _VIA_SOCKETS = 100, 200  # as hops: farther than any switch
+_Set = tuple[int, ...]  # of GPUs, ascending
 
 
 class Option(NamedTuple):
@@ -20,13 +24,14 @@ class Option(NamedTuple):
     spread: tuple[int, int]  # the same among the GPUs alone, then over their pairs
     ties: tuple[int, int]  # by NVLink and by PCIe, to the GPUs that stay free
     positions: tuple[int, ...]
-    gpus: int
     ports: tuple[int, ...]
+    gpus: int  # the positions as a mask
 
 
 class Options(NamedTuple):
     best_first: Sequence[Option]
     complete: bool  # false if a set that might matter was left out
+    sets: int  # how many were weighed
 
 
 class GpuSets:
@@ -42,7 +47,10 @@ class GpuSets:
         self._gpus, self._ports = gpus, ports
         every = range(len(gpus))
         self._links = [[nvlinks.get((min(i, j), max(i, j)), 0) for j in every] for i in every]
-        self._near = [[(1 << 2 * len(common(a, b))) - 1 for b in gpus] for a in gpus]
+        shared = [[len(common(a, b)) for b in gpus] for a in gpus]
+        self._near = [[(1 << 2 * min(depth, 24)) - 1 for depth in row] for row in shared]
+        apart = [[_hops(common(a, b), max(len(a), len(b))) for b in gpus] for a in gpus]
+        self._pairs = np.array([self._links, self._near, shared, apart], np.int64)
         self._twins: list[list[int]] = []  # taking any n of these is as good as any other n
         for gpu in sorted(every, key=lambda gpu: tuple(map(str, gpus[gpu]))):
             for twins in self._twins:
@@ -54,7 +62,6 @@ class GpuSets:
         devices = [*gpus, *ports]
         self._places = list(dict.fromkeys(p[:n] for p in devices for n in range(len(p) + 1)))
         self.options = lru_cache(maxsize=4096)(self._options)
-        self._judge = lru_cache(maxsize=2 * MAX_SETS)(self._judged)
         self._reaches = lru_cache(maxsize=None)(self._port_reaches)
 
     def _alike(self, one: int, other: int) -> bool:
@@ -66,32 +73,49 @@ class GpuSets:
     def _options(self, free: int, scope: Place, gpus: int, nics: int, one_switch: bool) -> Options:
         """Only with `one_switch` can the choice of GPUs decide whether anything fits, so only then
         is every option listed."""
-        spare = members(free)
-        ties = {
-            g: [sum(row[g][o] for o in spare) for row in (self._links, self._near)] for g in spare
-        }
         tops = [p for p in self._places if len(p) == 2 and within(p, scope)]
-        options, complete = [], True
+        options: list[tuple[Any, ...]] = []
+        complete, weighed = True, 0
         for top in tops if one_switch else [scope]:
             classes = [[g for g in twins if free >> g & 1] for twins in self._twins]
             classes = [twins for twins in classes if twins and within(self._gpus[twins[0]], top)]
             sets = list(islice(_subsets(classes, gpus), MAX_SETS))
+            weighed += len(sets)
             if len(sets) == MAX_SETS:
                 complete &= not one_switch
                 sets = list({*sets[:_MAX_OPTIONAL], *self._grown([*chain(*classes)], gpus)})
-            for mask in sets:
-                positions, place, nvlink, spread, inner = self._judge(mask)
-                left = (
-                    sum(ties[g][0] for g in positions) + 2 * nvlink[1],
-                    sum(ties[g][1] for g in positions) - inner,
-                )
+            nearby = self._ports_in(top) if nics else ()
+            for positions, place, nvlink, spread, ties in self._weigh(sets, members(free)):
                 reaches = self._reaches(top, place, spread[0]) if nics and gpus + nics > 1 else None
-                for hops, ports in reaches or [(spread[0], self._ports_in(top) if nics else ())]:
-                    options.append(Option(nvlink, hops, spread, left, positions, mask, ports))
-        options.sort()
-        return Options(options if one_switch else options[:_MAX_OPTIONAL], complete)
+                for hops, ports in reaches or [(spread[0], nearby)]:
+                    options.append((nvlink, hops, spread, ties, positions, ports))
+        best = sorted(options) if one_switch else heapq.nsmallest(_MAX_OPTIONAL, options)
+        listed = [Option._make((*each, sum([1 << gpu for gpu in each[4]]))) for each in best]
+        return Options(listed, complete, weighed)
 
-    def _grown(self, spare: Sequence[int], count: int) -> Iterator[int]:
+    def _weigh(self, sets: Sequence[_Set], spare: Sequence[int]) -> Iterable[tuple[Any, ...]]:
+        """For each set: itself, its common place, and an option's `nvlink`, `spread` and `ties`."""
+        if not sets or not sets[0]:
+            return [((), None, (0, 0), (0, 0), (0, 0))] * len(sets)
+        chosen, (_, near, shared, _) = np.array(sets), self._pairs
+        depths = shared.diagonal()[chosen]
+        first, second = np.array([*combinations(range(len(sets[0])), 2)], int).reshape(-1, 2).T
+        links, ties, meets, apart = self._pairs[:, chosen[:, first], chosen[:, second]]
+        depth = meets.min(1) if len(first) else depths[:, 0]
+        weakest = links.min(1) if len(first) else 0 * depth
+        hops = np.where(depth > 1, depths.max(1) - depth, np.where(depth, _VIA_NUMA, _VIA_SOCKETS))
+        to_spare = self._pairs[:2, :, spare].sum(2)[:, chosen].sum(2)
+        inside = 2 * links.sum(1), 2 * ties.sum(1) + near.diagonal()[chosen].sum(1)
+        places = [self._gpus[s[0]][:n] for s, n in zip(sets, depth.tolist(), strict=True)]
+        pairs = (
+            (-weakest, -links.sum(1)),
+            (hops * bool(len(first)), apart.sum(1)),
+            to_spare - inside,
+        )
+        columns = (zip(a.tolist(), b.tolist(), strict=True) for a, b in pairs)
+        return zip(sets, places, *columns, strict=True)
+
+    def _grown(self, spare: Sequence[int], count: int) -> Iterator[_Set]:
         """Where sets are too many to list: one from each GPU, by adding the best next one."""
         for seed in spare:
             bonds = {g: (self._links[seed][g],) * 2 + (self._near[seed][g],) for g in spare}
@@ -106,26 +130,7 @@ class GpuSets:
                     g: (min(weakest, links[g]), total + links[g], closeness + near[g])
                     for g, (weakest, total, closeness) in bonds.items()
                 }
-            yield mask
-
-    def _judged(
-        self, mask: int
-    ) -> tuple[tuple[int, ...], Place | None, tuple[int, int], tuple[int, int], int]:
-        positions = tuple(members(mask))
-        if not positions:
-            return (), None, (0, 0), (0, 0), 0
-        places = [self._gpus[gpu] for gpu in positions]
-        place = reduce(common, places)
-        pairs = list(combinations(positions, 2))
-        links = [self._links[i][j] for i, j in pairs]
-        hops = _hops(place, max(map(len, places))) if pairs else 0
-        apart = sum(self._apart(i, j) for i, j in pairs)
-        inner = sum(self._near[i][j] for i in positions for j in positions)
-        return positions, place, (-min(links, default=0), -sum(links)), (hops, apart), inner
-
-    def _apart(self, one: int, other: int) -> int:
-        first, second = self._gpus[one], self._gpus[other]
-        return _hops(common(first, second), max(len(first), len(second)))
+            yield tuple(members(mask))
 
     def _ports_in(self, place: Place) -> tuple[int, ...]:
         return tuple(port for port, at in enumerate(self._ports) if within(at, place))
@@ -150,16 +155,16 @@ def _hops(place: Place, deepest: int) -> int:
     return deepest - len(place) if len(place) > 1 else _VIA_NUMA if place else _VIA_SOCKETS
 
 
-def _subsets(classes: Sequence[Sequence[int]], count: int) -> Iterator[int]:
-    """Masks of `count` GPUs, one for each way to divide the count among the classes."""
+def _subsets(classes: Sequence[Sequence[int]], count: int) -> Iterator[_Set]:
+    """Sets of `count` GPUs, one for each way to divide the count among the classes."""
     after = [sum(map(len, classes[start:])) for start in range(len(classes) + 1)]
-    stack = [(0, count, 0)]
+    stack: list[tuple[int, int, _Set]] = [(0, count, ())]
     while stack:
-        step, needed, mask = stack.pop()
+        step, needed, chosen = stack.pop()
         if not needed:
-            yield mask
+            yield tuple(sorted(chosen))
         elif needed <= after[step]:
-            stack.append((step + 1, needed, mask))
+            stack.append((step + 1, needed, chosen))
             for taken, gpu in enumerate(classes[step][:needed], 1):
-                mask |= 1 << gpu
-                stack.append((step + 1, needed - taken, mask))
+                chosen += (gpu,)
+                stack.append((step + 1, needed - taken, chosen))

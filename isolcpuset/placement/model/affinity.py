@@ -11,6 +11,7 @@ ANY_ADDRESS = "0.0.0.0"
 NAME_LABEL = "kubernetes.io/metadata.name"
 
 Labels = Mapping[str, str]
+PortName = tuple[int, str, str | None]  # a host port; with None, on any one address
 Anchor = Sequence[Hashable]  # a pod that is selected carries one of these marks
 
 
@@ -24,9 +25,15 @@ class HostPort(NamedTuple):
     protocol: str = "TCP"
     address: str = ANY_ADDRESS
 
-    def clashes(self, other: "HostPort") -> bool:
-        addresses = self.address, other.address
-        return self[:2] == other[:2] and (ANY_ADDRESS in addresses or self.address == other.address)
+    def rivals(self) -> set[PortName]:
+        """Two ports clash if the `rivals` of one meet the `names` of the other."""
+        port, protocol, address = self
+        if address == ANY_ADDRESS:
+            return {(port, protocol, None)}
+        return {self, (port, protocol, ANY_ADDRESS)}
+
+    def names(self) -> set[PortName]:
+        return {self, (self.port, self.protocol, None)}
 
 
 class PodSelector(Struct, frozen=True):

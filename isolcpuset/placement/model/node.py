@@ -24,5 +24,9 @@ class Node(Struct, frozen=True, kw_only=True):
     allocatable: dict[str, int] = {}  # `cpu` is in millicores
 
     @property
+    def hardware(self) -> tuple[object, ...]:
+        return self.shape, self.gpu_uuids, self.partition_table
+
+    @property
     def in_service(self) -> bool:
         return self.ready and not (self.cordoned or self.maintenance or self.problem)

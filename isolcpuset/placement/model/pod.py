@@ -54,12 +54,5 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
         """Whether its fit can improve when another pod is bound."""
         return bool(self.affinity or self.spread)
 
-    @property
-    def is_particular(self) -> bool:
-        """Whether it has any rule on other pods or on volumes."""
-        return bool(
-            self.affinity or self.anti_affinity or self.spread or self.host_ports or self.claims
-        )
-
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)

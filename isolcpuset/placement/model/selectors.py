@@ -39,7 +39,9 @@ class Requirement(_Record, frozen=True):
     values: tuple[str, ...] = ()
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        value = labels.get(self.key)
+        return self.admits(labels.get(self.key))
+
+    def admits(self, value: str | None) -> bool:
         match self.operator, self.values:
             case "In", _:
                 return value in self.values

@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.api.request import Align, Group, Request
+from isolcpuset.api.request import Align, Group
 from isolcpuset.placement.allocator import reasons
+from isolcpuset.placement.allocator.matcher import diagnose
 from isolcpuset.placement.cache import totals as t
-from isolcpuset.placement.cache.table import Mask, Table
-from isolcpuset.placement.plugins.interface import FilterResult
+from isolcpuset.placement.cache.table import Column, Mask
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.plugins.interface import Check, CycleState, FilterResult
 
 MAX_JOINT = 4  # groups; their subsets are each compared with every NUMA node
 _EACH_FOR_ITSELF = 32  # so few nodes are each asked for their cause
@@ -21,33 +23,50 @@ _MIX = np.uint64(0x9E3779B97F4A7C15)  # its powers hash a node's facts
 _Amounts = dict[int, Any]  # by column: a number, or one for each node
 
 
-class Screen:
-    def __init__(self, table: Table, request: Request) -> None:
-        self._table, self._request = table, request
+class HardwareFit:
+    def __init__(self, state: CycleState) -> None:
+        self._table = table = state.table
+        self._request, self._budget = state.pod.request, state.budget
+        self._aligned = [group for group in self._request.groups if group.align is not Align.NONE]
+        self._aligned.sort(key=lambda group: (-group.gpus, -group.cpus))
         self._numa = table.totals[1 : 1 + table.grid.numa]
         self._switches = table.totals[1 + table.grid.numa :]
         self.homes: dict[Group, Mask] = {}  # by NUMA cell and node: where each could lie alone
 
-    def apply(self, sieve: FilterResult) -> None:
+    def apply(self, result: FilterResult) -> None:
         table, request = self._table, self._request
-        aligned = [group for group in request.groups if group.align is not Align.NONE]
         loose = [group for group in request.parts() if group.align is Align.NONE]
-        if loose or len(aligned) > 1:
+        if loose or len(self._aligned) > 1:
             amounts = self._sums(request.parts()) | _peaks(loose)
-            sieve.keep(_all(_compare(table.totals[:1], amounts))[0], partial(self._causes, None))
+            fits = _all(_compare(table.totals[:1], amounts))[0]
+            result.keep(Check(fits, partial(self._causes, None)))
         if 0 < request.gpus <= table.grid.gpus:
-            sieve.keep(table.partition_holes[request.gpus] < t.MOST, partial(self._causes, None))
-        for group in dict.fromkeys(group.wants() for group in aligned):
+            fits = table.partition_holes[request.gpus] < t.MOST
+            result.keep(Check(fits, partial(self._causes, None)))
+        for group in dict.fromkeys(g.wants() for g in request.groups if g.align is not Align.NONE):
             sums = self._sums([group])
             self.homes[group] = _all(_compare(self._numa, sums | _peaks([group])))
             fits = _any(self.homes[group])
             if group.needs_switch:
                 amounts = sums | _peaks([group], in_switch=True)
                 fits &= _any(_all(_compare(self._switches, amounts)))
-            sieve.keep(fits, partial(self._causes, group))
-        if len(aligned) > 1 and sieve.kept.any():
-            aligned.sort(key=lambda group: (-group.gpus, -group.cpus))
-            sieve.keep(self._together(aligned[:MAX_JOINT]), reasons.NOT_TOGETHER)
+            result.keep(Check(fits, partial(self._causes, group)))
+        if len(self._aligned) > 1 and result.kept.any():
+            result.keep(Check(self._together(self._aligned[:MAX_JOINT]), reasons.NOT_TOGETHER))
+
+    def plainly(self) -> Mask:
+        """The nodes whose sums take each group, largest first, on the first NUMA node with room."""
+        left, fits = self._numa.copy(), np.ones(len(self._table), dtype=bool)
+        for group in self._aligned:
+            sums = self._sums([group])
+            unplaced = np.ones_like(fits)
+            for cell, home in zip(left, self.homes[group.wants()], strict=True):
+                taken = _all([unplaced, home, *(cell[c] >= n for c, n in sums.items())])
+                unplaced ^= taken
+                for column, amount in sums.items():
+                    cell[column] -= taken * np.int16(amount)
+            fits &= ~unplaced
+        return fits
 
     def _causes(self, group: Group | None, dropped: Mask) -> Counter[str]:
         """Nodes that agree in every comparison lack the same, so one speaks for the rest."""
@@ -59,13 +78,15 @@ class Screen:
         causes: Counter[str] = Counter()
         _, firsts, counts = np.unique(kinds, return_index=True, return_counts=True)
         for row, count in zip(rows[firsts].tolist(), counts.tolist(), strict=True):
-            info = self._table.info[row]
-            for cause in reasons.diagnose(self._request, info.available(), info.partitions):
+            info = self._table.infos[row]
+            available = info.available()
+            assert available
+            for cause in diagnose(self._request, available, info.partitions, self._budget):
                 causes[cause] += count
         return causes
 
     def _facts(self, group: Group | None) -> list[NDArray[Any]]:
-        """What `reasons.diagnose` goes by. For a node with a plain shortage, that is all."""
+        """What `diagnose` goes by. For a node with a plain shortage, that is all."""
         table, parts = self._table, self._request.parts()
         amounts = self._sums(parts) | _peaks(parts) | _port_peaks(parts)
         facts: list[NDArray[Any]] = [each[0] for each in _compare(table.totals[:1], amounts)]
@@ -136,13 +157,18 @@ class Screen:
 
         if not any(group.smt for group in groups):
             return cores(1)
-        widths = self._table.column(
-            "width", lambda n: max(n.shape.widths, default=1) if n.shape else 0
-        )
-        if len(found := {cores(width) for width in widths.values if width}) == 1:
+
+        def widths() -> Column[int]:
+            return self._table.column("width", _width)
+
+        if len(found := {cores(width) for width in widths().code_of if width}) == 1:
             return found.pop()
         key = "cores", *((group.cpus, group.smt) for group in groups)
-        return self._table.remember(key, lambda: widths.map(lambda w: cores(w or 1), np.int16))
+        return self._table.remember(key, lambda: widths().map(lambda w: cores(w or 1), np.int16))
+
+
+def _width(node: Node) -> int:
+    return max(node.shape.widths, default=1) if node.shape else 0
 
 
 def _peaks(groups: Sequence[Group], *, in_switch: bool = False) -> _Amounts:

@@ -1,49 +1,100 @@
-"""Narrowing the fleet down, while keeping what is needed to say why each node was dropped."""
+"""What a filter is given, what it answers, and how the answers narrow the nodes down."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from isolcpuset.placement.allocator.budget import Budget
+from isolcpuset.placement.cache.cache import Cache
+from isolcpuset.placement.cache.pod_index import Counts, Query
 from isolcpuset.placement.cache.table import Column, Mask
+from isolcpuset.placement.model.pod import Pod
 
+V = TypeVar("V")
 Why = str | Callable[[Mask], Mapping[str, int]]  # one cause, or causes counted over some nodes
+
+
+class Check(NamedTuple):
+    passing: Mask
+    why: Why  # of the other nodes, in kube-scheduler's words where it has any
+    curable: bool = False  # by an eviction
+
+
+class CycleState:
+    """One pod's decision. Good until the cache changes."""
+
+    def __init__(self, cache: Cache, pod: Pod, budget: Budget) -> None:
+        self.cache, self.table, self.pod, self.budget = cache, cache.table(), pod, budget
+        self.namespaces = cache.pod_index.namespaces
+        # Each says of a running pod whether a filter counted it.
+        self.counted: dict[object, Callable[[Pod], object]] = {}
+        self._counts: dict[Query, Counts] = {}
+
+    def charge(self, comparisons: int) -> None:
+        """For work that grows with what the pod wrote. An array counts one for each 20 nodes."""
+        self.budget.spend(comparisons // 20)
+
+    def label(self, key: str) -> Column[str | None]:
+        known = len(self.table.columns)
+        column = self.table.label(key)
+        self.charge(40 + len(self.table) // (20 if len(self.table.columns) == known else 1))
+        return column
+
+    def count(self, query: Query, without: Sequence[Pod]) -> Counts:
+        """By node, the pods that the query selects."""
+        if query not in self._counts:
+            self._counts[query] = self.cache.pod_index.count(query, self.charge).counts(self.table)
+            self.counted[query] = lambda other: query.selects(other, self.namespaces)
+        return self.less(self._counts[query], filter(self.counted[query], without))
+
+    def less(self, counts: Counts, pods: Iterable[Pod]) -> Counts:
+        for pod in pods:
+            counts = counts.copy()
+            counts[self.table.rows[pod.node or ""]] -= 1
+        return counts
+
+
+# A rule's checks, as if the given running pods were gone. It yields none if it does not apply.
+Filter = Callable[[CycleState, Sequence[Pod]], Iterable[Check]]
+
+
+def without_obstacle(column: Column[V], obstacle: Callable[[V], str | None]) -> Check:
+    """Passes the nodes for whose fact there is no cause."""
+    causes, codes = [obstacle(value) for value in column.code_of], column.codes
+
+    def count(dropped: Mask) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for code, nodes in zip(*np.unique(codes[dropped], return_counts=True), strict=True):
+            counts[causes[code] or ""] += int(nodes)
+        return counts
+
+    return Check(np.array([not cause for cause in causes], dtype=bool)[codes], count)
 
 
 class FilterResult:
     """Causes are worked out only for a refusal, so a pod that fits never pays for them."""
 
-    def __init__(self, size: int) -> None:
-        self.kept: Mask = np.ones(size, dtype=bool)
-        self._steps: list[tuple[Mask, Mask, Why]] = []
+    def __init__(self, kept: Mask) -> None:
+        self.kept = kept
+        self._steps: list[tuple[Mask, Check]] = []
 
     def copy(self) -> "FilterResult":
-        twin = FilterResult(0)
-        twin.kept, twin._steps = self.kept, list(self._steps)
+        twin = FilterResult(self.kept)
+        twin._steps = list(self._steps)
         return twin
 
-    def keep(self, passing: Mask, why: Why) -> None:
-        self.keep_all([(passing, why)])
-
-    def keep_all(self, checks: Iterable[tuple[Mask, Why]]) -> None:
+    def keep(self, *checks: Check) -> None:
         """A node that fails several of these is counted under each, as kube-scheduler does."""
         before = self.kept
-        for passing, why in checks:
-            self._steps.append((before, passing, why))
-            self.kept = self.kept & passing
-
-    def keep_without(self, obstacles: Column[str | None]) -> None:
-        """Keep the nodes whose obstacle is None."""
-
-        def count(dropped: Mask) -> dict[str, int]:
-            counts = np.bincount(obstacles.codes[dropped], minlength=len(obstacles.values))
-            return {why: int(n) for why, n in zip(obstacles.values, counts, strict=True) if why}
-
-        self.keep(obstacles.codes == obstacles.code_of.get(None, -1), count)
+        for check in checks:
+            self._steps.append((before, check))
+            self.kept = self.kept & check.passing
 
     def causes(self, among: Mask | None = None) -> Counter[str]:
         causes: Counter[str] = Counter()
-        for before, passing, why in self._steps:
+        for before, (passing, why, _) in self._steps:
             dropped = before & ~passing if among is None else among & before & ~passing
             if count := int(np.count_nonzero(dropped)):
                 causes.update({why: count} if isinstance(why, str) else why(dropped))

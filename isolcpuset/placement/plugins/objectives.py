@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isolcpuset.errors import InputError
+from isolcpuset.placement.cache.demand import DemandHistory
 
 Floats = NDArray[np.float64]
 
 RESOURCES = ("cpu", "memory", "pods", "nvidia.com/gpu", "ephemeral-storage")
 NAMES = ("A_BINPACK", "LOAD_BALANCE", "CONSOLIDATE")
 _DEFAULTS = {"cpu": 10, "memory": 16 * 2**20, "pods": 1}
-_MEMORY = 100  # pods; the mean of the demand is exact up to here, and exponential after
 _NOISE = 1e-13  # values that differ by less differ only by rounding
 _TINY = 1e-9  # stands for no capacity, so that any use of it is full use
 
@@ -29,7 +29,9 @@ def demand_of(resources: Mapping[str, int]) -> Floats:
 class Objective:
     """A_BINPACK weighs the first `resources` of RESOURCES; the others, only the `prime` one."""
 
-    def __init__(self, name: str, *, resources: int = 2, prime: int = 0) -> None:
+    def __init__(
+        self, name: str, *, resources: int = 2, prime: int = 0, history: DemandHistory | None = None
+    ) -> None:
         if name not in NAMES:
             raise InputError(f"{name!r} is not an objective", hint=f"use one of {', '.join(NAMES)}")
         if not 1 <= resources <= len(RESOURCES):
@@ -37,26 +39,7 @@ class Objective:
         if not 0 <= prime < len(RESOURCES):
             raise InputError(f"there is no resource {prime}", hint="use 0 (CPU) to 4 (storage)")
         self.name, self.resources, self.prime = name, resources, prime
-        self._seen: set[str] = set()
-        self._pods = 0
-        self._mean = np.zeros(resources)
-        self._covariance = np.zeros((resources, resources))
-
-    def observe(self, uid: str, demand: Floats) -> None:
-        """Count a pod's demand, before it is scored. A retry counts for nothing."""
-        if uid in self._seen:
-            return
-        self._seen.add(uid)
-        self._pods += 1
-        weight = 1 / min(self._pods, _MEMORY)
-        step = demand[: self.resources] - self._mean
-        self._mean = self._mean + weight * step
-        # The same as M - mean * mean', but exactly 0 while all pods are alike.
-        self._covariance = (1 - weight) * (self._covariance + weight * np.outer(step, step))
-
-    def forget(self, uid: str) -> None:
-        """Drop the UID of a pod that is gone. Its demand stays in the history."""
-        self._seen.discard(uid)
+        self.history = history or DemandHistory(resources)
 
     def values(self, used: Floats, capacity: Floats, demand: Floats) -> Floats:
         """The objective with the pod on each node in turn, fit or not. Lower is better."""
@@ -72,8 +55,8 @@ class Objective:
     def _demand_gamma(self, capacity: Floats) -> float:
         """With each resource in units of its mean capacity, over the nodes that have it."""
         scale = np.array([np.count_nonzero(row > 0) / max(row.sum(), _TINY) for row in capacity])
-        mean = self._mean * scale
-        spread = float(mean @ (self._covariance * np.outer(scale, scale)) @ mean)
+        mean = self.history.mean * scale
+        spread = float(mean @ (self.history.covariance * np.outer(scale, scale)) @ mean)
         return spread**0.5 / float(mean @ mean) if spread > 0 else 0.0
 
 

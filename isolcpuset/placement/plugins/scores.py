@@ -1,17 +1,21 @@
 """Which node to try first. A score is an array over the nodes, and lower is better."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.cache.table import Mask, Table
 from isolcpuset.placement.cache.totals import CORES, GPUS, MOST
 from isolcpuset.placement.model.pod import Pod
-from isolcpuset.placement.model.selectors import Taint
-from isolcpuset.placement.model.settings import Ranking, Settings
-from isolcpuset.placement.plugins import filters, objectives
-from isolcpuset.placement.plugins.hardware_fit import Screen
+from isolcpuset.placement.model.settings import Ranking
+from isolcpuset.placement.plugins import objectives
+from isolcpuset.placement.plugins.hardware_fit import HardwareFit
+from isolcpuset.placement.plugins.interface import CycleState
+from isolcpuset.placement.plugins.node_affinity import matching
+from isolcpuset.placement.plugins.node_status import count_untolerated
 
 Scores = NDArray[Any]
 _TIER = np.float32(256)  # above the usual counts, so that a later one only breaks ties
@@ -19,76 +23,65 @@ _OBJECTIVES = (Ranking.A_BINPACK, Ranking.LOAD_BALANCE, Ranking.CONSOLIDATE)
 _GPU = objectives.RESOURCES.index("nvidia.com/gpu")
 
 
-class Ranker:
-    def __init__(self, settings: Settings) -> None:
-        self._ranking = settings.ranking
-        self._objective = None
-        if self._ranking in _OBJECTIVES:
-            self._objective = objectives.Objective(
-                self._ranking.value, resources=settings.resources, prime=settings.prime_resource
-            )
-
-    def observe(self, pod: Pod) -> None:
-        """A_BINPACK follows the mix of pods that arrive, counting each once."""
-        if self._objective:
-            self._objective.observe(pod.uid, _demand(pod))
-
-    def forget(self, uid: str) -> None:
-        if self._objective:
-            self._objective.forget(uid)
-
-    def scores(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
-        """`admitted` are the nodes that the pod could use if they had room."""
-        scores = self._by_setting(table, pod, screen, admitted)
-        wishes = "wishes", pod.tolerations, pod.preferred_nodes
-        tiers = table.remember(wishes, lambda: _tiers(table, pod))
-        if tiers is None:
-            return scores
-        scores = scores.astype(float) - scores.min()
-        tiered: Scores = tiers + scores / (2 * scores.max() or 1)
-        return tiered
-
-    def _by_setting(self, table: Table, pod: Pod, screen: Screen, admitted: Mask) -> Scores:
-        if self._objective:
-            used, capacity = _usage(table)
-            rows = np.flatnonzero(admitted)
-            scores = np.zeros(len(table))
-            scores[rows] = self._objective.values(used[:, rows], capacity[:, rows], _demand(pod))
-            return scores
-        if self._ranking is Ranking.HOLES:
-            return _holes(table, pod, screen)
-        if self._ranking is Ranking.FIRST_FIT:
-            return np.zeros(len(table))
-        free = _free_share(table, pod)
-        return free if self._ranking is Ranking.MOST_ALLOCATED else -free
+def observe(cache: Cache, pod: Pod) -> None:
+    """A_BINPACK follows the mix of pods that arrive, counting each once."""
+    if cache.settings.ranking in _OBJECTIVES:
+        cache.demand.observe(pod.uid, _demand(pod))
 
 
-def _tiers(table: Table, pod: Pod) -> Scores | None:
+def score(state: CycleState, fit: HardwareFit, usable: Callable[[], Mask]) -> Scores:
+    """`usable` gives the nodes that the pod could use if they had room."""
+    scores, pod = _by_setting(state, fit, usable), state.pod
+    wishes = "wishes", pod.tolerations, pod.preferred_nodes
+    if (tiers := state.table.remember(wishes, lambda: _tiers(state))) is None:
+        return scores
+    scores = scores.astype(float) - scores.min()
+    tiered: Scores = tiers + scores / (2 * scores.max() or 1)
+    return tiered
+
+
+def _by_setting(state: CycleState, fit: HardwareFit, usable: Callable[[], Mask]) -> Scores:
+    table, pod, settings = state.table, state.pod, state.cache.settings
+    if settings.ranking is Ranking.HOLES:
+        return _holes(table, pod, fit)
+    if settings.ranking is Ranking.FIRST_FIT:
+        return np.zeros(len(table))
+    if settings.ranking not in _OBJECTIVES:
+        free = free_share(table, pod)
+        return free if settings.ranking is Ranking.MOST_ALLOCATED else -free
+    objective = objectives.Objective(
+        settings.ranking.value,
+        resources=settings.resources,
+        prime=settings.prime_resource,
+        history=state.cache.demand,
+    )
+    (used, capacity), rows = _usage(table), np.flatnonzero(usable())
+    scores = np.zeros(len(table))
+    scores[rows] = objective.values(used[:, rows], capacity[:, rows], _demand(pod))
+    return scores
+
+
+def _tiers(state: CycleState) -> Scores | None:
     """Fewest PreferNoSchedule taints, then most preferred weight. None if all nodes are equal."""
-
-    def disliked(taints: tuple[Taint, ...]) -> int:
-        return sum(each.effect == "PreferNoSchedule" and not pod.tolerates(each) for each in taints)
-
-    liking = np.zeros(len(table))
-    for term in pod.preferred_nodes:
-        liking += term.weight * filters.selects(table, [term.preference])
-    taints = table.column("taints", lambda node: node.taints).map(disliked, int)
-    tiers: Scores = taints * (np.ptp(liking) + 1) - liking
+    liking = np.zeros(len(state.table))
+    for term in state.pod.preferred_nodes:
+        liking += term.weight * matching(state, [term.preference])
+    tiers: Scores = count_untolerated(state, soft=True) * (np.ptp(liking) + 1) - liking
     return tiers if np.ptp(tiers) else None
 
 
-def _holes(table: Table, pod: Pod, screen: Screen) -> Scores:
+def _holes(table: Table, pod: Pod, fit: HardwareFit) -> Scores:
     """The smallest aligned hole that holds the pod's largest group, on the fullest node."""
     request, machine = pod.request, table.totals[0]
     has_gpus = table.remember("has GPUs", lambda: _installed(table, GPUS) > 0)
     if request.is_empty:  # such a pod takes only from the jail, which every other needs some of
-        return np.where(has_gpus, 2, 0) - _free_share(table, pod)
+        return np.where(has_gpus, 2, 0) - free_share(table, pod)
     column = GPUS if request.gpus else CORES
     hole = machine[column]
-    if screen.homes:
-        largest = max(screen.homes, key=lambda group: (group.gpus, group.cpus))
+    if fit.homes:
+        largest = max(fit.homes, key=lambda group: (group.gpus, group.cpus))
         sizes = table.totals[1 : 1 + table.grid.numa, column]
-        hole = (sizes | ~screen.homes[largest] * np.int16(MOST)).min(axis=0, initial=MOST)
+        hole = (sizes | ~fit.homes[largest] * np.int16(MOST)).min(axis=0, initial=MOST)
     if request.gpus:
         partition = table.partition_holes[request.gpus]
         tiers = [np.where(partition, partition, hole), machine[GPUS], machine[CORES]]
@@ -98,7 +91,7 @@ def _holes(table: Table, pod: Pod, screen: Screen) -> Scores:
     return scores
 
 
-def _free_share(table: Table, pod: Pod) -> Scores:
+def free_share(table: Table, pod: Pod) -> Scores:
     """Of what the pod mainly asks for: GPUs, else isolated cores, else ordinary CPU."""
     if pod.request.is_empty:
         capacity, free = table.resource("cpu")
@@ -110,7 +103,7 @@ def _free_share(table: Table, pod: Pod) -> Scores:
 
 def _installed(table: Table, column: int) -> Scores:
     def count() -> Scores:
-        shapes = table.column("shape", lambda node: node.shape)
+        shapes = table.shapes()
         return shapes.map(lambda s: len(s.gpus if column == GPUS else s.cores) if s else 0, float)
 
     return table.remember(("installed", column), count)

@@ -1,15 +1,19 @@
 import random
 import re
 from collections import Counter
+from itertools import compress
 
 import pytest
 from msgspec.structs import replace
 
 from isolcpuset.api.allocation import Allocation, parse_allocation
 from isolcpuset.api.request import parse_request
+from isolcpuset.placement.allocator.budget import Budget
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.filters import Filtered
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.settings import Ranking, Settings
-from tests.placement.machines import fleet_with, gpus_of, node, pod
+from tests.placement.machines import attempt, fleet_with, gpus_of, node, pod
 from tests.placement.oracle import Oracle
 from tests.placement.samples import POLICIES, THEMES, random_request, random_sample
 
@@ -83,7 +87,7 @@ def features_of_grant(fleet, oracle, text, allocation):
             yield "peer"
     for policy in POLICIES[1:]:
         packed = pod("probe", text.replace(policy, "packed"))
-        if policy in text and fleet.choose(packed).allocation != allocation:
+        if policy in text and schedule(fleet, packed).allocation != allocation:
             yield policy
 
 
@@ -110,7 +114,7 @@ def churn_one_node(seed, seen):
     for step in range(10):
         text = random_request(rng, theme)
         newcomer, before = pod(f"pod{step}", text), fleet.available("n")
-        outcome, request = fleet.choose(newcomer), parse_request(text)
+        outcome, request = schedule(fleet, newcomer), parse_request(text)
         assert isinstance(outcome, Placement) == oracle.fits(request), (text, outcome)
         if isinstance(outcome, Placement):
             check_choice(oracle, request, outcome, seen)
@@ -156,9 +160,12 @@ def churn_a_fleet(seed, seen):
         )
         allowed = [n for n in samples if rack in (None, racks[n]) and (tolerant or not taints[n])]
         fitting = [n for n in allowed if cpu <= free_cpu[n] and oracles[n].fits(newcomer.request)]
-        outcome, trial = fleet.choose(newcomer), fleet.trial(newcomer)
-        assert [n for n in samples if isinstance(trial.attempt(n), Allocation)] == fitting, text
-        assert set(fitting) <= set(trial.nodes()) <= set(allowed)
+        outcome = schedule(fleet, newcomer)
+        assert [
+            n for n in samples if isinstance(attempt(fleet, newcomer, n), Allocation)
+        ] == fitting, text
+        usable = compress(fleet.table().names, Filtered(fleet, newcomer, Budget()).usable())
+        assert set(fitting) <= set(usable) <= set(allowed)
         seen[type(outcome)] += 1
         if isinstance(outcome, Placement):
             assert outcome.node in fitting, text

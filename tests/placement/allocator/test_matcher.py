@@ -3,8 +3,7 @@ import json
 import pytest
 
 from isolcpuset.api.request import parse_request
-from isolcpuset.placement.allocator.matcher import FitError, match
-from isolcpuset.placement.allocator.reasons import OUT_OF_BUDGET
+from isolcpuset.placement.allocator.matcher import solve
 from isolcpuset.placement.cache.cache import Placement
 from tests.placement.machines import cache_of, gpu, hold, machine, nic, place
 
@@ -156,7 +155,8 @@ def test_a_refusal_names_its_cause(text, cause):
 def test_a_search_cut_short_does_not_claim_a_misfit():
     request = parse_request("groups: [{cpus: 2}, {cpus: 4}]")
     available = cache_of(n=machine([4, 2])).available("n")
-    assert match(request, available, steps=5) == FitError((OUT_OF_BUDGET,))
+    assert not solve(request, available, 25, None).complete
+    assert solve(request, available, 100, None).allocation
 
 
 def test_eight_groups_fill_a_server_with_two_tiers_of_switches():

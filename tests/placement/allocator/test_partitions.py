@@ -4,6 +4,7 @@ from itertools import combinations
 import pytest
 
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.settings import Settings
 from tests.placement.machines import (
     cache_of,
@@ -106,7 +107,7 @@ def test_eight_of_eight_must_opt_out_of_alignment_and_then_spreads_its_cpus():
 def test_an_unknown_table_closes_only_the_gpus():
     fleet = cache_of(partitioned(table="two-quad"))
     assert "two-quad" in place(fleet, wanting(1)).message
-    assert isinstance(fleet.choose(pod()), Placement)
+    assert isinstance(schedule(fleet, pod()), Placement)
 
 
 def test_a_custom_table_skips_partitions_that_name_a_missing_gpu():
@@ -122,4 +123,4 @@ def test_a_table_applies_as_soon_as_its_label_does():
     hold_gpus(fleet, "n", 0, 4)
     for changed, fits in [(partitioned(), False), (node("n", topology), True)]:
         fleet.set_node(changed)
-        assert isinstance(fleet.choose(pod("p", wanting(4))), Placement) == fits
+        assert isinstance(schedule(fleet, pod("p", wanting(4))), Placement) == fits

@@ -1,7 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from isolcpuset.placement.cache.cache import Placement, Unschedulable
+from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
 from isolcpuset.topology.labels import PREFIX
 from tests.placement.machines import (
     cache_of,
@@ -23,7 +24,7 @@ UNSELECTED = "node(s) didn't match Pod's node affinity/selector"
 
 
 def is_empty(fleet):
-    return isinstance(fleet.choose(pod("probe", ALL_CORES)), Placement)
+    return isinstance(schedule(fleet, pod("probe", ALL_CORES)), Placement)
 
 
 def holder(**kwargs):
@@ -60,7 +61,7 @@ def test_forget_undoes_an_assumption_but_not_a_confirmation():
 def test_a_pod_may_precede_its_node_and_outlive_it():
     fleet = cache_of()
     fleet.confirm(holder())
-    assert fleet.choose(pod()) == Unschedulable("no nodes available to schedule pods")
+    assert schedule(fleet, pod()) == Unschedulable("no nodes available to schedule pods")
     for _ in range(2):
         assert fleet.set_node(node())
         assert not fleet.set_node(node())
@@ -168,7 +169,7 @@ def test_a_pod_without_gpus_keeps_off_gpu_nodes_while_it_can():
     ],
 )
 def test_ordinary_constraints(on_node, on_pod, cause):
-    outcome = cache_of(node(extra_labels={"rack": "7"}, **on_node)).choose(pod(**on_pod))
+    outcome = schedule(cache_of(node(extra_labels={"rack": "7"}, **on_node)), pod(**on_pod))
     expected = cause and f"0/1 nodes are available: 1 {cause}."
     assert getattr(outcome, "message", None) == expected
 
@@ -177,11 +178,11 @@ def test_pods_of_other_schedulers_take_room():
     fleet = cache_of(replace(node(), allocatable={"memory": 100, "pods": 1}))
     containers = [{"resources": {"requests": {"memory": "60"}}}]
     fleet.confirm(pod("other", nodeName="n", containers=containers))
-    assert fleet.choose(pod(containers=containers)) == Unschedulable(
+    assert schedule(fleet, pod(containers=containers)) == Unschedulable(
         "0/1 nodes are available: 1 Insufficient memory, 1 Too many pods."
     )
     fleet.release("other")
-    assert fleet.choose(pod(containers=containers)).node == "n"
+    assert schedule(fleet, pod(containers=containers)).node == "n"
 
 
 def test_a_running_pods_anti_affinity_closes_its_zone():
@@ -189,14 +190,14 @@ def test_a_running_pods_anti_affinity_closes_its_zone():
     term = {"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "noisy"}}}
     fleet.confirm(pod("quiet", nodeName="a2", affinity={"podAntiAffinity": {REQUIRED: [term]}}))
     noisy = {"labels": {"app": "noisy"}}
-    assert fleet.choose(pod(meta=noisy)).node == "b1"
-    assert fleet.choose(pod(meta=noisy | {"namespace": "elsewhere"})).node == "a1"
+    assert schedule(fleet, pod(meta=noisy)).node == "b1"
+    assert schedule(fleet, pod(meta=noisy | {"namespace": "elsewhere"})).node == "a1"
 
 
 def test_nodes_with_partial_labels_or_none_are_skipped_with_a_reason():
     partial, plain = node_document("partial"), node_document("plain")
     del partial["metadata"]["labels"][f"{PREFIX}shape.0"], plain["metadata"]["labels"]
-    assert cache_of(read_node(partial), read_node(plain)).choose(pod()) == Unschedulable(
+    assert schedule(cache_of(read_node(partial), read_node(plain)), pod()) == Unschedulable(
         "0/2 nodes are available: 1 node(s) had no isolcpuset labels, "
         f"1 node(s) had unusable isolcpuset labels (the label {PREFIX}shape.0 is missing)."
     )

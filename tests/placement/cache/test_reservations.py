@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.selectors import LabelSelector
 from isolcpuset.placement.model.settings import Reservation, Settings
 from tests.placement.machines import fleet_with, gpus_of, hold_gpus, partitioned, place, pod
@@ -70,14 +71,14 @@ def test_a_reservation_keeps_to_its_nodes_and_namespaces():
 
 def test_a_reservation_moves_when_its_node_goes():
     fleet = reserving(*map(partitioned, "ab"), size=8)
-    fleet.remove_node(fleet.choose(pod("p", FOUR, meta=OWNER)).node)
+    fleet.remove_node(schedule(fleet, pod("p", FOUR, meta=OWNER)).node)
     assert not fill(fleet)
 
 
 @pytest.mark.parametrize("fault", [{"cordoned": True}, {"problem": "broken isolation"}])
 def test_a_reservation_leaves_a_node_that_takes_no_pods(fault):
     fleet = reserving(*map(partitioned, "ab"), size=8)
-    home = fleet.node(fleet.choose(pod("p", FOUR, meta=OWNER)).node)
+    home = fleet.node(schedule(fleet, pod("p", FOUR, meta=OWNER)).node)
     fleet.set_node(replace(home, **fault))
     assert not fill(fleet)
 

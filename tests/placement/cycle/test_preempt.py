@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.cycle import preempt
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.cycle.schedule import schedule
 from tests.placement.machines import cache_of, gpu, machine, nic, node, pod
 
 QUADS = machine(gpus=[gpu()] * 8)
@@ -66,7 +67,7 @@ def random_case(seed):
         fleet = cache_of(each)
         for number in range(14):
             filler = random_pod(rng, f"{each.name}{number}", 1)
-            if len(fleet.pods()) < 6 and isinstance(seat := fleet.choose(filler), Placement):
+            if len(fleet.pods()) < 6 and isinstance(seat := schedule(fleet, filler), Placement):
                 fleet.assume(filler, seat)
         pods += fleet.pods()
     guarded = {p.uid for p in pods if rng.random() < 0.3}
@@ -82,7 +83,7 @@ def humble(other):
 def seat_without(each, pods, victims, waiting):
     """On a fleet built afresh, so that nothing rests on `Trial`."""
     rest = [p for p in pods if p.node == each.name and p not in victims]
-    seat = running([each], rest).choose(waiting)
+    seat = schedule(running([each], rest), waiting)
     return seat.allocation if isinstance(seat, Placement) else None
 
 

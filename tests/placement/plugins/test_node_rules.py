@@ -2,6 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.settings import Settings
 from tests.placement.machines import (
     cache_of,
@@ -19,7 +20,7 @@ ONE_CORE, ONE_GPU = "groups: [{cpus: 1}]", "groups: [{gpus: 1}]"
 
 
 def fits(fleet, request):
-    return isinstance(fleet.choose(pod("probe", request)), Placement)
+    return isinstance(schedule(fleet, pod("probe", request)), Placement)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +40,7 @@ def fits(fleet, request):
 def test_node_groups_must_intersect(on_node, on_pod, allowed):
     fleet = cache_of(node(extra_labels={"NHD_GROUP": on_node} if on_node else {}))
     annotations = {"sigproc.viasat.io/nhd_groups": on_pod} if on_pod else {}
-    outcome = fleet.choose(pod(meta={"annotations": annotations}))
+    outcome = schedule(fleet, pod(meta={"annotations": annotations}))
     assert isinstance(outcome, Placement) if allowed else "group" in outcome.message
 
 
@@ -48,7 +49,7 @@ def test_maintenance_applies_live():
     for value, closed in [("draining", True), ("not_scheduled", False), ("", True)] * 2:
         for spelling in (value, value.upper()):
             fleet.set_node(node(extra_labels={"sigproc.viasat.io/maintenance": spelling}))
-            outcome = fleet.choose(pod("p", ONE_CORE))
+            outcome = schedule(fleet, pod("p", ONE_CORE))
             assert "maintenance" in outcome.message if closed else isinstance(outcome, Placement)
 
 

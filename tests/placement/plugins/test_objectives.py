@@ -26,8 +26,8 @@ USED = np.array([[0, 8000, 16000, 32000], np.array([0, 32, 96, 128]) * 2.0**30, 
 def test_worked_examples(name, seen, expected, scores):
     objective = Objective(name)
     for uid, demand in enumerate(seen):
-        objective.observe(str(uid), demand)
-        objective.observe("0", seen[0])  # a retry
+        objective.history.observe(str(uid), demand)
+        objective.history.observe("0", seen[0])  # a retry
     values = objective.values(USED, CAPACITY, A)
     assert values[:3] == pytest.approx(expected, abs=6e-5)
     assert priorities(values, np.array([True, True, True, False])).tolist() == scores
@@ -64,7 +64,7 @@ def test_the_closed_form_is_a_pass_over_the_fleet_for_each_node(name):
         seen = rng.integers(0, 9, (rng.choice([1, 5, 130]), 5)) * units
         objective = Objective(name, resources=resources, prime=prime)
         for uid, demand in enumerate(seen):
-            objective.observe(str(uid), demand)
+            objective.history.observe(str(uid), demand)
         fleets = [used + np.outer(seen[-1], here) for here in np.eye(nodes)]
         expected = [naive(name, resources, prime, seen, fleet, capacity) for fleet in fleets]
         assert objective.values(used, capacity, seen[-1]) == pytest.approx(expected, abs=1e-6)
@@ -81,7 +81,7 @@ def test_equal_nodes_have_exactly_equal_values(name):
 def test_a_forgotten_uid_counts_again():
     again, twice = Objective("A_BINPACK"), Objective("A_BINPACK")
     for uid, demand in enumerate([A, C]):
-        twice.observe(str(uid), demand)
+        twice.history.observe(str(uid), demand)
         again.observe("same", demand)
         again.forget("same")
     assert (again.values(USED, CAPACITY, A) == twice.values(USED, CAPACITY, A)).all()

@@ -11,9 +11,19 @@ from isolcpuset.manifests.files import furnish, parse_objects
 from isolcpuset.manifests.pods import to_pod
 from isolcpuset.placement.cache import pod_index
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.simulation import simulate
-from tests.placement.machines import cache_of, fleet_with, node, node_document, place, pod
+from tests.placement.machines import (
+    attempt,
+    cache_of,
+    fit,
+    fleet_with,
+    node,
+    node_document,
+    place,
+    pod,
+)
 from tests.placement.scenarios import HOST, REQUIRED, Scenario, random_nodes
 
 WEB = {"labels": {"app": "web"}}
@@ -53,7 +63,8 @@ def test_counts_kept_through_churn_equal_those_of_a_new_fleet(seed, monkeypatch)
         for each in fleet.pods():
             if each.uid not in gone:
                 fresh.confirm(each)
-        assert fleet.trial(probe).attempt(name, gone) == fresh.trial(probe).attempt(name)
+        assert fit(fleet, probe, name, gone) == fit(fresh, probe, name)
+        assert gone or attempt(fleet, probe, name) == attempt(fresh, probe, name)
 
 
 def test_replicas_that_shun_each_other_are_each_matched_a_fixed_number_of_times(monkeypatch):
@@ -85,9 +96,9 @@ def test_an_eviction_never_takes_the_pod_that_is_needed():
     fleet = cache_of(*hosts("a"))
     fleet.confirm(pod("web", nodeName="a", meta=WEB))
     fleet.confirm(pod("rival", nodeName="a", containers=PORT))
-    trial = fleet.trial(pod(affinity=TOGETHER, containers=PORT))
-    assert isinstance(trial.attempt("a", {"rival"}), Allocation)
-    assert "pod affinity" in trial.attempt("a", {"rival", "web"}).causes[0]
+    waiting = pod(affinity=TOGETHER, containers=PORT)
+    assert isinstance(fit(fleet, waiting, "a", {"rival"}), Allocation)
+    assert fit(fleet, waiting, "a", {"rival", "web"}) is None
 
 
 @pytest.mark.parametrize("ranking", Ranking)
@@ -100,9 +111,9 @@ def test_soft_wishes_lead_every_ranking(ranking):
         for rule in [{"operator": "In", "values": [name]}]
     ]
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wishes}}
-    assert fleet.choose(pod()).node == "b"
-    assert fleet.choose(pod(affinity=affinity)).node == "c"
-    assert fleet.choose(pod(affinity=affinity, tolerations=[{"operator": "Exists"}])).node == "a"
+    assert schedule(fleet, pod()).node == "b"
+    assert schedule(fleet, pod(affinity=affinity)).node == "c"
+    assert schedule(fleet, pod(affinity=affinity, tolerations=[{"operator": "Exists"}])).node == "a"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.settings import Ranking, Settings
 from tests.placement.machines import (
     cache_of,
@@ -48,22 +49,24 @@ def four_nodes(ranking, used=((0, 0), (8, 32), (16, 96), (32, 128)), **settings)
 )
 def test_the_published_vectors_choose_the_top_priority(ranking, seen, best):
     fleet = four_nodes(ranking)
-    chosen = [fleet.choose(sized(f"p{n}", size)).node for n, size in enumerate(seen)]
+    chosen = [schedule(fleet, sized(f"p{n}", size)).node for n, size in enumerate(seen)]
     assert chosen[-1] == best
 
 
 def test_a_retried_pod_counts_once_in_the_demand():
     fleet = four_nodes("A_BINPACK")
-    fleet.choose(sized("first", A))
+    schedule(fleet, sized("first", A))
     for _ in range(300):
-        fleet.choose(sized("retried", C))
-    assert fleet.choose(sized("last", A)).node == "3"
+        schedule(fleet, sized("retried", C))
+    assert schedule(fleet, sized("last", A)).node == "3"
 
 
 @pytest.mark.parametrize(("prime", "best"), [(0, "2"), (1, "3")])
 def test_the_prime_resource_is_the_one_balanced(prime, best):
     used = (8, 64), (2, 128), (16, 8), (32, 128)
-    assert four_nodes("LOAD_BALANCE", used, prime_resource=prime).choose(sized("p", A)).node == best
+    assert (
+        schedule(four_nodes("LOAD_BALANCE", used, prime_resource=prime), sized("p", A)).node == best
+    )
 
 
 @pytest.mark.parametrize("used", "abc")
