@@ -4,7 +4,7 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -13,14 +13,15 @@ import msgspec
 
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.reports import Reports
-from isolcpuset.binder.scheduling.event_handlers import Cluster
+from isolcpuset.binder.scheduling.effects import Event, Forget, Load, Report, Timing
+from isolcpuset.binder.scheduling.event_handlers import EventHandlers
 from isolcpuset.binder.scheduling.nominator import Nomination
-from isolcpuset.binder.scheduling.pods import Decision, Reading, State
-from isolcpuset.binder.scheduling.schedule_one import Outcome, Turns
+from isolcpuset.binder.scheduling.pods import Pods
+from isolcpuset.binder.scheduling.queue import Decision, Phase
+from isolcpuset.binder.scheduling.schedule_one import Scheduler
 from isolcpuset.errors import Error
 from isolcpuset.kube.binding import Outdated, bind
-from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import KubeError
+from isolcpuset.kube.client import CALL_TIMEOUT, Client
 from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.watch import Digest, Identity, Update, Watch
 from isolcpuset.manifests.budgets import BudgetManifest
@@ -38,7 +39,7 @@ T = TypeVar("T")
 # Decisions in a row take half the CPU of decisions between other work, which evicts the caches.
 # So deciding stops at the limit, and resumes only when half of those Bindings are done.
 BINDS_IN_FLIGHT = 64
-TURN_SECONDS = 0.02
+SLICE_SECONDS = 0.02
 DRAIN_SECONDS = 5.0
 
 
@@ -48,21 +49,27 @@ class _ConfigMap(msgspec.Struct):
 
 class Binder:
     def __init__(
-        self, client: Client, config: Config, metrics: Metrics, leading: Callable[[], bool]
+        self,
+        client: Client,
+        config: Config,
+        metrics: Metrics,
+        leading: Callable[[], bool],
+        unfenced: Mapping[str, str],
     ) -> None:
         self._client, self._metrics, self._leading = client, metrics, leading
-        self._names = config.binder.scheduler_names
         self._reports = Reports(client, leading)
-        self.state = State(config, self._reports, metrics)
-        self._turns = Turns(self.state, config, metrics)
+        self.pods = Pods(config)
+        self._scheduler = Scheduler(self.pods)
+        # By then the server has ended every call of an earlier leader.
+        self._fenced_at = time.monotonic() + CALL_TIMEOUT if unfenced else 0.0
+        self._handlers = EventHandlers(self.pods, unfenced, self._fenced_at)
         self._changed = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
         self._saturated = False
         self._unsettled = 0
         self._unlisted: int | None = None
-        self._crash: BaseException | None = None
-        metrics.watch_state(self.state.counts)
+        metrics.watch_state(self.pods.counts)
 
     @property
     def synced(self) -> bool:
@@ -72,7 +79,7 @@ class Binder:
     @property
     def settled(self) -> bool:
         """Whether every Binding that was sent is known to have landed, or to have failed."""
-        return not self._unsettled
+        return not self._unsettled and time.monotonic() >= self._fenced_at
 
     async def run(self) -> None:
         """When cancelled, stops deciding at once, and gives the writes under way time to end."""
@@ -90,40 +97,46 @@ class Binder:
             gc.unfreeze()
 
     def _watches(self) -> list[Coroutine[Any, Any, None]]:
-        client, cluster = self._client, Cluster(self.state, self._names)
+        client, on = self._client, self._handlers
 
-        def follow(path: str, kind: Any, apply: Callable[[Any], None], **options: Any) -> Any:
+        def follow(path: str, kind: Any, apply: Callable[[Any], Any], **options: Any) -> Any:
             return self._follow(Watch(client, path, kind, **options), apply)
 
         watches = [
-            follow("/api/v1/nodes", Digest(NodeManifest, to_node), cluster.update_nodes),
-            follow("/api/v1/pods", PodManifest, cluster.update_pods, selector=UNFINISHED),
-            follow("/api/v1/namespaces", NamespaceManifest, cluster.update_namespaces),
-            follow("/api/v1/persistentvolumeclaims", ClaimManifest, cluster.update_claims),
-            follow("/api/v1/persistentvolumes", VolumeManifest, cluster.update_volumes),
-            follow("/apis/policy/v1/poddisruptionbudgets", BudgetManifest, cluster.update_budgets),
+            follow("/api/v1/nodes", Digest(NodeManifest, to_node), on.update_nodes),
+            follow("/api/v1/pods", PodManifest, on.update_pods, selector=UNFINISHED),
+            follow("/api/v1/namespaces", NamespaceManifest, on.update_namespaces),
+            follow("/api/v1/persistentvolumeclaims", ClaimManifest, on.update_claims),
+            follow("/api/v1/persistentvolumes", VolumeManifest, on.update_volumes),
+            follow("/apis/policy/v1/poddisruptionbudgets", BudgetManifest, on.update_budgets),
         ]
         self._unlisted = len(watches)
         return watches
 
-    async def _follow(self, watch: Watch[T], apply: Callable[[Update[T]], None]) -> None:
+    async def _follow(self, watch: Watch[T], apply: Callable[[Update[T]], Iterator[None]]) -> None:
+        listed, busy = False, 0.0
         async with aclosing(watch.updates()) as updates:
-            apply(await anext(updates))
-            assert self._unlisted
-            self._unlisted -= 1
-            if self.synced:
-                gc.freeze()  # or else the collector would walk the whole cluster again and again
-            self._changed.set()
             async for update in updates:
-                apply(update)
-                self._changed.set()
+                start = time.monotonic() - busy
+                for _ in apply(update):
+                    if time.monotonic() - start > SLICE_SECONDS:
+                        await asyncio.sleep(0)
+                        start = time.monotonic()
+                busy = time.monotonic() - start
+                if not listed:
+                    assert self._unlisted
+                    listed, self._unlisted = True, self._unlisted - 1
+                    if self.synced:
+                        gc.freeze()  # or else the collector would walk the cluster again and again
+                self._notify()
 
     async def _decide_forever(self) -> None:
         loop = asyncio.get_running_loop()
-        while self._crash is None:
-            deadline = time.monotonic() + TURN_SECONDS
+        while True:
+            deadline = time.monotonic() + SLICE_SECONDS
             while (idle := self._idle_for()) == 0 and time.monotonic() < deadline:
-                self._act_on(self._turns.decide())
+                self._scheduler.schedule_one()
+                self._carry_out()
             if idle == 0:
                 await asyncio.sleep(0)  # the watches and the writes get a turn
                 continue
@@ -132,107 +145,131 @@ class Binder:
             await self._changed.wait()
             if alarm:
                 alarm.cancel()
-        raise self._crash
 
     def _idle_for(self) -> float | None:
         limit = BINDS_IN_FLIGHT // 2 if self._saturated else BINDS_IN_FLIGHT
         self._saturated = len(self._in_flight) >= limit
         if self._saturated or not self.synced:
             return None
-        return self._turns.idle_for() if self._leading() else 0.1
+        return self._scheduler.idle_for() if self._leading() else 0.1
 
-    def _act_on(self, outcome: Outcome) -> None:
-        if isinstance(outcome, Decision):
-            self._in_flight.add(outcome.pod.uid)
-            self._unsettled += 1
-            self._start(self._bind(outcome))
-        elif isinstance(outcome, Reading):
-            self._in_flight.add(outcome.waiting.pod.uid)
-            self._start(self._read(outcome))
-        elif outcome and outcome.victims:
-            self._start(self._evict(outcome))
+    def _notify(self) -> None:
+        self._carry_out()
+        self._changed.set()
+
+    def _carry_out(self) -> None:
+        effects, self.pods.effects = self.pods.effects, []
+        for effect in effects:
+            match effect:
+                case Forget():
+                    self._reports.forget(effect.uid)
+                case Timing():
+                    self._metrics.observe(effect.result, effect.seconds)
+                case Decision():
+                    self._in_flight.add(effect.pod.uid)
+                    self._unsettled += 1
+                    self._start(self._bind(effect))
+                case Event(pod, reason, message, warning):
+                    events = self._reports.events
+                    (events.warning if warning else events.normal)(pod, reason, message)
+                case Report():
+                    self._reports.waiting(effect.queued)
+                case Load():
+                    self._in_flight.add(effect.queued.pod.uid)
+                    self._start(self._load(effect))
+                case Nomination():
+                    self._start(self._evict(effect))
 
     async def _bind(self, decision: Decision) -> None:
         pod, node = decision.pod, decision.node.name
 
         def make_way() -> None:
             self._in_flight.discard(pod.uid)
-            self._changed.set()
+            self._notify()
 
-        def on_doubt(error: KubeError) -> None:
-            self.state.explain(decision, f"Binding to {node} is unconfirmed: {error.message}")
+        def on_doubt(error: Error) -> None:
+            if self.pods.binding(decision):
+                message = f"Binding to {node} is unconfirmed: {error.message}"
+                self._reports.events.warning(pod, "FailedScheduling", message)
             make_way()
 
-        failure = await bind(
-            self._client,
-            pod,
-            node,
-            decision.annotations,
-            wanted=lambda: self._leading() and self.state.stands(decision),
-            on_doubt=on_doubt,
-            bound=decision.bound,
-        )
+        failure: Error | None
+        try:
+            failure = await bind(
+                self._client,
+                pod,
+                node,
+                decision.annotations,
+                wanted=lambda: self._leading() and self.pods.stands(decision),
+                on_doubt=on_doubt,
+                bound=decision.bound,
+            )
+        except Exception:
+            on_doubt(failure := self._bug(pod, "binding it"))
+            await asyncio.sleep(CALL_TIMEOUT)  # it may have been sent
         self._unsettled -= 1
         if isinstance(failure, Outdated):
-            self.state.reconsider(decision)
+            self._metrics.conflicts.inc()
+            self.pods.bind_outdated(decision)
         elif failure:
-            self._metrics.bind_failed()
-            self.state.unassume(decision, f"Binding rejected: {failure.message}")
+            self._metrics.bind_failures.inc()
+            self.pods.bind_failed(decision, f"Binding rejected: {failure.message}")
         make_way()
 
-    async def _read(self, reading: Reading) -> None:
-        meta, name = reading.waiting.manifest.metadata, quote(reading.source.config_map, safe="")
+    async def _load(self, load: Load) -> None:
+        meta, name = load.queued.manifest.metadata, quote(load.source.config_map, safe="")
         try:
             path = f"/api/v1/namespaces/{meta.namespace}/configmaps/{name}"
             data = (await self._client.get(path, _ConfigMap)).data
-            self.state.set_application(reading, translate(reading.source, data, meta.annotations))
+            self.pods.loaded(load, (translate(load.source, data, meta.annotations), data))
         except Error as error:
-            self.state.set_application(reading, error)
-        # A bug, but dying would meet the same text at every restart.
+            self.pods.loaded(load, error)
         except Exception:
-            log.exception("pod %s: the translator failed", reading.pod.key)
-            self.state.set_application(reading, Error("the binder's log has the details"))
+            self.pods.loaded(load, self._bug(load.queued.identity, "translating its file"))
         self._in_flight.discard(meta.uid)
-        self._changed.set()
+        self._notify()
 
-    async def _evict(self, hold: Nomination) -> None:
-        events, holds = self._reports.events, self.state.preemptor.holds
+    async def _evict(self, nomination: Nomination) -> None:
+        events, pod = self._reports.events, nomination.pod
 
         def on_evicted(victim: Identity) -> None:
-            self._metrics.evicted()
+            self._metrics.evictions.inc()
             # The victim's owner may have no right to the name of a pod in another namespace.
-            message = f"Preempted by pod {hold.pod.uid} on node {hold.placement.node}"
+            message = f"Preempted by pod {pod.uid} on node {nomination.placement.node}"
             events.normal(victim, "Preempted", message)
             events.forget(victim.uid)
-            hold.victims = [other for other in hold.victims if other.uid != victim.uid]
+            nomination.victims = [other for other in nomination.victims if other.uid != victim.uid]
 
-        failure = await evict(
-            self._client,
-            [Identity(victim.uid, victim.name, victim.namespace) for victim in hold.victims],
-            wanted=lambda: self._leading() and holds.get(hold.pod.uid) is hold,
-            on_evicted=on_evicted,
-        )
-        if failure:
+        def wanted() -> bool:
+            return self._leading() and self.pods.nominator.nominations.get(pod.uid) is nomination
+
+        victims = [Identity(each.uid, each.name, each.namespace) for each in nomination.victims]
+        try:
+            if not (failure := await evict(self._client, victims, wanted, on_evicted)):
+                return
             victim, error = failure
-            spare = None if error.transient else victim.uid
-            self.state.abandon(hold, f"Preemption failed: {error.message}", spare=spare)
-            self._changed.set()
+            why, spare = error.message, None if error.transient else victim.uid
+        except Exception:
+            why, spare = self._bug(pod.key, "evicting for it").message, None
+        self.pods.eviction_failed(nomination, f"Preemption failed: {why}", spare)
+        self._notify()
+
+    def _bug(self, pod: object, doing: str) -> Error:
+        """A write's failure costs only its pod: dying would meet the same one at every restart."""
+        log.exception("pod %s: %s failed", pod, doing)
+        self._metrics.observe("failed", 0)
+        return Error("the binder's log has the details")
 
     def _start(self, write: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(write)
-        task.add_done_callback(self._reap)
+        task.add_done_callback(self._writes.remove)
         self._writes.add(task)
-
-    def _reap(self, task: asyncio.Task[None]) -> None:
-        self._writes.remove(task)
-        if not task.cancelled() and task.exception():
-            self._crash = task.exception()
-            self._changed.set()
 
     async def _drain(self) -> None:
         log.info("stopping")
         deadline = time.monotonic() + DRAIN_SECONDS
-        while self.state.decisions and self._leading() and time.monotonic() < deadline:
+        binding = self.pods.queue.in_phase[Phase.BINDING]
+        while binding and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._reports.events.flush()
 

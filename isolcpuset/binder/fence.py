@@ -2,12 +2,13 @@
 
 Each names its pod's resourceVersion as a precondition. Once every pod that awaits a node or
 an allocation has been written to, each of them has either landed, where a list will show it, or
-can never land.
+can never land. A pod that the server will not write is set aside, so that it stops no other.
 """
 
 import asyncio
 import logging
 import secrets
+from collections import Counter
 from collections.abc import Collection, Iterator
 from functools import partial
 from http import HTTPStatus
@@ -24,6 +25,8 @@ from isolcpuset.serving.backoff import Backoff
 log = logging.getLogger(__name__)
 
 WRITERS = 32
+ATTEMPTS = 3
+WRITE_SECONDS = 5
 
 
 class _Metadata(Identity, frozen=True):
@@ -46,40 +49,60 @@ def _if_waiting(names: Collection[str], pod: _Pod) -> Identity | None:
     return Identity(meta.uid, meta.name, meta.namespace) if waits else None
 
 
-async def fence(client: Client, names: Collection[str]) -> None:
-    """Returns only when that is certain of every pod, however long it takes."""
+async def fence(client: Client, names: Collection[str]) -> dict[str, str]:
+    """Outlasts any outage. Returns the pods that the server will not write, by UID, with why."""
     mark = secrets.token_hex(8)  # a patch that changes nothing keeps the version
-    fenced: set[str] = set()
-    backoff = Backoff(limit=2)
-    while failures := await _sweep(client, names, mark, fenced):
-        log.warning("cannot bind before waiting pods are fenced, will retry: %s", failures[0])
-        await asyncio.sleep(backoff.next())
-    log.info("fenced %d waiting pods", len(fenced))
-
-
-async def _sweep(
-    client: Client, names: Collection[str], mark: str, fenced: set[str]
-) -> list[KubeError]:
-    failures: list[KubeError] = []
+    watch = Watch(
+        client, "/api/v1/pods", Digest(_Pod, partial(_if_waiting, names)), selector=UNFINISHED
+    )
+    refusals: Counter[str] = Counter()
+    unfenced: dict[str, str] = {}
+    failures: dict[Identity, KubeError] = {}
 
     async def write(pods: Iterator[Identity]) -> None:
         for pod in pods:
-            try:
-                await _touch(client, pod, mark)
-            except KubeError as error:
-                if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
-                    failures.append(error)
-                    continue
-            fenced.add(pod.uid)
+            if error := await _failure(client, pod, mark):
+                refusals[pod.uid] += not _is_outage(error)
+                if refusals[pod.uid] >= (ATTEMPTS if error.transient else 1):
+                    log.warning("pod %s cannot be fenced, and is set aside: %s", pod, error)
+                    unfenced[pod.uid] = error.message
+                else:
+                    failures[pod] = error
 
+    backoff, waiting = Backoff(limit=2), None
+    while True:
+        try:
+            waiting = (
+                [*filter(None, (await watch.list_all()).items)] if waiting is None else waiting
+            )
+        except KubeError as error:
+            cause = error
+        else:
+            left = iter(waiting)
+            await asyncio.gather(*(write(left) for _ in range(WRITERS)))
+            if not failures:
+                return unfenced
+            waiting, cause = list(failures), next(iter(failures.values()))
+            failures.clear()
+        log.warning("cannot bind before waiting pods are fenced, will retry: %s", cause)
+        await asyncio.sleep(backoff.next())
+
+
+def _is_outage(error: KubeError) -> bool:
+    """Whether the failure is the server's or the network's, and not the pod's."""
+    busy = HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.SERVICE_UNAVAILABLE, HTTPStatus.UNAUTHORIZED
+    return not isinstance(error, ApiError) or error.status in busy
+
+
+async def _failure(client: Client, pod: Identity, mark: str) -> KubeError | None:
     try:
-        waiting = Digest(_Pod, partial(_if_waiting, names))
-        listed = await Watch(client, "/api/v1/pods", waiting, selector=UNFINISHED).list_all()
+        await asyncio.wait_for(_touch(client, pod, mark), WRITE_SECONDS)
+    except asyncio.TimeoutError:  # as when an admission webhook hangs on this pod
+        return ApiError(HTTPStatus.GATEWAY_TIMEOUT, f"no answer in {WRITE_SECONDS} s")
     except KubeError as error:
-        return [error]
-    left = (pod for pod in listed.items if pod and pod.uid not in fenced)
-    await asyncio.gather(*(write(left) for _ in range(WRITERS)))
-    return failures
+        is_gone = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
+        return None if is_gone else error
+    return None
 
 
 async def _touch(client: Client, pod: Identity, mark: str) -> None:

@@ -17,7 +17,7 @@ class LeaseLoop:
 
     async def __aenter__(self) -> "LeaseLoop":
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="sideline", daemon=True)
+        self._thread = threading.Thread(target=self._loop.run_forever, name="lease", daemon=True)
         self._thread.start()
         self._beat()
         return self

@@ -1,7 +1,6 @@
 """What the binder counts, for Prometheus. No label carries a user's text."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Literal
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
@@ -47,25 +46,23 @@ class Metrics:
             buckets=_WAIT_BUCKETS,
             registry=registry,
         )
-        self._failures = Counter("isolcpuset_bind_failures", "Failed Bindings.", registry=registry)
-        self._evictions = Counter("isolcpuset_evictions", "Pods preempted.", registry=registry)
-        self._terms = Counter("isolcpuset_terms", "Times the Lease was won.", registry=registry)
+
+        def counter(name: str, meaning: str) -> Counter:
+            return Counter(f"isolcpuset_{name}", meaning, registry=registry)
+
+        self.bind_failures = counter("bind_failures", "Failed Bindings.")
+        self.conflicts = counter("bind_conflicts", "Bindings that lost to a change of their pod.")
+        self.evictions = counter("evictions", "Pods preempted.")
+        self.terms = counter("terms", "Times the Lease was won.")
+        self.unfenced = counter("unfenced_pods", "Pods that a new leader had to set aside.")
+        self._errors = counter("object_errors", "Unexpected failures, each on one object.")
         self._leader = Gauge("isolcpuset_leader", "1 while this replica leads.", registry=registry)
 
-    def decided(self, result: Literal["placed", "refused"], seconds: float) -> None:
-        self._decisions[result].observe(seconds)
-
-    def bound(self, seconds_since_first_seen: float) -> None:
-        self._waits.observe(seconds_since_first_seen)
-
-    def bind_failed(self) -> None:
-        self._failures.inc()
-
-    def evicted(self) -> None:
-        self._evictions.inc()
-
-    def elected(self) -> None:
-        self._terms.inc()
+    def observe(self, result: str, seconds: float) -> None:
+        if result == "failed":
+            self._errors.inc()
+        else:
+            (self._waits if result == "bound" else self._decisions[result]).observe(seconds)
 
     def watch_state(self, read: Callable[[], Mapping[str, int]]) -> None:
         """`read` is called at each scrape, on the event loop. It replaces the one before."""

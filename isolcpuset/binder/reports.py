@@ -7,18 +7,18 @@ from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
-from isolcpuset.binder.scheduling.queued_pod import QueuedPod
+from isolcpuset.binder.scheduling.queue import QueuedPod
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.events import MAX_MESSAGE, Recorder
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.serving.backoff import Backoff
 from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
 log = logging.getLogger(__name__)
 
 WRITERS = 4
+RETRY_SECONDS = 5.0
 _REASON = "Unschedulable"
 _OVERTAKEN = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
@@ -33,13 +33,11 @@ class Reports:
         self._any = asyncio.Event()
         self._allowance = TokenBucket(burst=200, per_second=50)
 
-    def waiting(self, waiting: QueuedPod) -> None:
+    def waiting(self, queued: QueuedPod) -> None:
         """Call it again whenever the pod changes: a write that lost to a change is not repeated."""
-        if waiting.message:
-            self.events.warning(waiting.identity, "FailedScheduling", waiting.message, paced=True)
-            if _status(waiting):
-                self._unsent[waiting.pod.uid] = waiting
-                self._any.set()
+        if queued.message:
+            self.events.warning(queued.identity, "FailedScheduling", queued.message, paced=True)
+            self._send(queued)
 
     def forget(self, uid: str) -> None:
         self._unsent.pop(uid, None)
@@ -49,44 +47,46 @@ class Reports:
         await race(self.events.run(), *(self._write_forever() for _ in range(WRITERS)))
 
     async def _write_forever(self) -> None:
-        backoff = Backoff()
         while True:
             await self._allowance.take()
             while not self._unsent:
                 self._any.clear()
                 await self._any.wait()
-            uid, waiting = self._unsent.popitem()
+            _, queued = self._unsent.popitem()
             try:
-                await self._write(waiting)
-                backoff.reset()
-            except KubeError as error:
-                if error.transient:
-                    self._unsent.setdefault(uid, waiting)
-                    await asyncio.sleep(backoff.next())
+                await self._write(queued)
+            except Exception as error:
+                if isinstance(error, KubeError) and error.transient:  # the others go on meanwhile
+                    asyncio.get_running_loop().call_later(RETRY_SECONDS, self._send, queued)
                 elif not isinstance(error, ApiError) or error.status not in _OVERTAKEN:
-                    log.warning("pod %s: cannot set its condition: %s", waiting.identity, error)
+                    log.warning("pod %s: cannot set its condition: %s", queued.identity, error)
 
-    async def _write(self, waiting: QueuedPod) -> None:
-        pod = waiting.identity
-        if (status := _status(waiting)) and self._leading():
+    def _send(self, queued: QueuedPod) -> None:
+        if _status(queued) and not queued.decision:
+            self._unsent[queued.pod.uid] = queued
+            self._any.set()
+
+    async def _write(self, queued: QueuedPod) -> None:
+        pod = queued.identity
+        if (status := _status(queued)) and self._leading():
             # The version keeps a late write from marking a bound pod as unschedulable.
             body = {"metadata": {"resourceVersion": pod.resource_version}, "status": status}
             path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status"
             await self._client.patch(path, body, content_type=STRATEGIC_PATCH)
 
 
-def _status(waiting: QueuedPod) -> dict[str, Any]:
+def _status(queued: QueuedPod) -> dict[str, Any]:
     """The patch that is due, if any."""
-    status, message = waiting.manifest.status, waiting.message[:MAX_MESSAGE]
+    status, message = queued.manifest.status, queued.message[:MAX_MESSAGE]
     shown = next((each for each in status.conditions if each.type == "PodScheduled"), None)
     patch: dict[str, Any] = {}
-    if waiting.pod.node:  # it is scheduled, and waits only for its allocation
+    if queued.pod.node:  # it is scheduled, and waits only for its allocation
         return patch
     if not shown or (shown.status, shown.reason, shown.message) != ("False", _REASON, message):
         condition = {"type": "PodScheduled", "status": "False", "reason": _REASON}
         if not shown or shown.status != "False":
             condition["lastTransitionTime"] = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         patch["conditions"] = [condition | {"message": message}]
-    if status.nominated_node_name != waiting.nominated:
-        patch["nominatedNodeName"] = waiting.nominated or None
+    if status.nominated_node_name != queued.nominated:
+        patch["nominatedNodeName"] = queued.nominated or None
     return patch

@@ -12,7 +12,7 @@ from isolcpuset.binder.fence import fence
 from isolcpuset.binder.lease_loop import LeaseLoop, run_on
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.rights import RIGHTS, lease_rights
-from isolcpuset.binder.scheduling.pods import State
+from isolcpuset.binder.scheduling.pods import Pods
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.credentials import own_namespace
 from isolcpuset.kube.lease import Election, LeaseTerm
@@ -51,7 +51,7 @@ async def serve(kubeconfig: Path | None, config: Config) -> None:
             # gRPC costs memory and threads, which most binders have no use for.
             from isolcpuset.binder.statistics import statistics
 
-            await stack.enter_async_context(statistics(settings.statistics, replica.state))
+            await stack.enter_async_context(statistics(settings.statistics, replica.pods))
         log.info(
             "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease.name
         )
@@ -85,17 +85,17 @@ class Replica:
             return None
         return "reading the cluster" if binder else "fencing the last leader"
 
-    def state(self) -> State | None:
+    def pods(self) -> Pods | None:
         """Only while it is the whole truth: on a leader that has read the cluster."""
         term, binder = self._term, self._binder
-        return binder.state if term and term.leading() and binder and binder.synced else None
+        return binder.pods if term and term.leading() and binder and binder.synced else None
 
     async def scrape(self) -> bytes:
         return generate_latest(self._metrics.registry)
 
     async def _serve_term(self, term: LeaseTerm) -> None:
         self._term = term
-        self._metrics.elected()
+        self._metrics.terms.inc()
         keep = self._election.keep(term, fit=self._side.main_loop_turns)
         renewals = asyncio.create_task(self._side.run(keep))
         try:
@@ -117,10 +117,10 @@ class Replica:
     async def _lead(self, term: LeaseTerm) -> None:
         log.info("won the Lease")
         names = self._config.binder.scheduler_names
-        if term.inherited:
-            await fence(self._client, names)
+        unfenced = await fence(self._client, names) if term.inherited else {}
+        self._metrics.unfenced.inc(len(unfenced))
         log.info(
             "binding pods with schedulerName %s on %s", " or ".join(names), self._client.server
         )
-        self._binder = Binder(self._client, self._config, self._metrics, term.leading)
+        self._binder = Binder(self._client, self._config, self._metrics, term.leading, unfenced)
         await self._binder.run()

@@ -1,4 +1,4 @@
-"""NHD's gRPC statistics service, answered from the leader's books."""
+"""NHD's gRPC statistics service, answered from the leader's cache."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ import grpc
 from grpc_reflection.v1alpha import reflection
 
 from isolcpuset.api.allocation import NicGrant
-from isolcpuset.binder.scheduling.pods import State
+from isolcpuset.binder.scheduling.pods import Pods
 from isolcpuset.errors import InputError
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.hardware.shape import Pool, Shape
@@ -41,8 +41,8 @@ _OPTIONS = (
 
 
 @asynccontextmanager
-async def statistics(address: Address, state: Callable[[], State | None]) -> AsyncIterator[None]:
-    """Enter it on the binder's own loop, since reading a Fleet fills its caches."""
+async def statistics(address: Address, state: Callable[[], Pods | None]) -> AsyncIterator[None]:
+    """Enter it on the binder's own loop, since reading the cache changes it."""
     server = grpc.aio.server(options=_OPTIONS)
     add_NHDControlServicer_to_server(_Service(state), server)  # type: ignore[no-untyped-call]
     reflection.enable_server_reflection([SERVICE, reflection.SERVICE_NAME], server)
@@ -62,7 +62,7 @@ async def statistics(address: Address, state: Callable[[], State | None]) -> Asy
 
 
 class _Service:
-    def __init__(self, state: Callable[[], State | None]) -> None:
+    def __init__(self, state: Callable[[], Pods | None]) -> None:
         self._state = state
 
     async def GetBasicNodeStats(self, _: wire.Empty, context: object) -> wire.NodeStats:
@@ -132,7 +132,7 @@ def _node_info(cache: Cache, node: Node, shape: Shape) -> wire.NodeInfo:
     )
 
 
-async def _pod_infos(state: State, pods: Iterable[Pod]) -> list[wire.PodInfo]:
+async def _pod_infos(state: Pods, pods: Iterable[Pod]) -> list[wire.PodInfo]:
     cache = state.cache
     bound = [pod for pod in pods if pod.allocation and not cache.is_assumed(pod.uid)]
     return [

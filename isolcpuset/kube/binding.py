@@ -78,7 +78,7 @@ async def bind(
                 failure = error
             else:
                 return None
-            if _may_have_landed(failure):
+            if failure.in_doubt:
                 in_doubt_until = time.monotonic() + CALL_TIMEOUT
                 on_doubt(failure)
         certain = time.monotonic() >= in_doubt_until
@@ -93,10 +93,6 @@ async def bind(
         except KubeError as error:
             log.warning("pod %s: cannot read it back, will retry: %s", pod, error)
         await asyncio.sleep(backoff.next())
-
-
-def _may_have_landed(failure: KubeError) -> bool:
-    return not isinstance(failure, ApiError) or failure.status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 async def _waiting_version(client: Client, path: str, uid: str, bound: bool) -> str | None:

@@ -13,6 +13,11 @@ class KubeError(Error):
         """Whether the same call may succeed later, with nobody's help."""
         return False
 
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a write may have been applied all the same."""
+        return True
+
 
 class UnreachableError(KubeError):
     """No answer, or half of one. A write may still have been applied."""
@@ -34,7 +39,10 @@ class ApiError(KubeError):
 
     @property
     def transient(self) -> bool:
-        return (
-            self.status == HTTPStatus.TOO_MANY_REQUESTS
-            or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
-        )
+        return self.status == HTTPStatus.TOO_MANY_REQUESTS or self.in_doubt
+
+    @property
+    def in_doubt(self) -> bool:
+        # The server passes etcd's refusal of an object past its limit on as an internal error.
+        too_large = "request is too large" in self.message or "larger than max" in self.message
+        return self.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not too_large

@@ -3,22 +3,23 @@
 import asyncio
 import hashlib
 import logging
+import random
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http import HTTPStatus
 from typing import Literal
 
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Identity
-from isolcpuset.serving.backoff import Backoff
 from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
 log = logging.getLogger(__name__)
 
 WRITERS = 8
+ATTEMPTS = 100  # about a quarter of an hour
 FLUSH_SECONDS = 2.0
 MAX_MESSAGE = 1024
 MAX_NAME_STEM = 236  # with a dot and the digest, the 253 characters of an object's name
@@ -30,6 +31,7 @@ class _Event:
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
+    attempts: int = 0
 
     @property
     def name(self) -> str:
@@ -104,17 +106,22 @@ class Recorder:
     async def _write_forever(self) -> None:
         while True:
             event = self._unsent.pop(await self._keys.get())
-            backoff = Backoff()
-            while True:
-                try:
-                    await self._write(event)
-                except KubeError as error:
-                    if error.transient:
-                        await asyncio.sleep(backoff.next())
-                        continue
+            try:
+                await self._write(event)
+            except Exception as error:
+                if isinstance(error, KubeError) and error.transient and event.attempts < ATTEMPTS:
+                    # The others go on meanwhile, since the failure may be this pod's alone.
+                    again = replace(event, attempts=event.attempts + 1)
+                    delay = random.uniform(0.5, 1) * min(0.1 * 2**event.attempts, 10)
+                    asyncio.get_running_loop().call_later(delay, self._send_again, again)
+                else:
                     log.warning("pod %s: dropped a %s event: %s", event.pod, event.reason, error)
-                break
             self._keys.task_done()
+
+    def _send_again(self, event: _Event) -> None:
+        if (key := (event.pod.uid, event.reason)) not in self._unsent:
+            self._keys.put_nowait(key)
+            self._unsent[key] = event
 
     async def _write(self, event: _Event) -> None:
         pod, name = event.pod, event.name

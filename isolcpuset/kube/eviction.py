@@ -11,7 +11,6 @@ from isolcpuset.kube.watch import Identity
 async def evict(
     client: Client,
     victims: Sequence[Identity],
-    *,
     wanted: Callable[[], bool],
     on_evicted: Callable[[Identity], None],
 ) -> tuple[Identity, KubeError] | None:

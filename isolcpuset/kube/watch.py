@@ -41,6 +41,7 @@ class Unreadable:
 
     identity: Identity
     reason: str
+    raw: bytes = b"{}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,7 +210,7 @@ class Watch(Generic[T]):
     def _decode(self, raw: msgspec.Raw) -> T | Unreadable:
         try:
             return self._keep(self._decoder.decode(raw))
-        except msgspec.DecodeError as error:
+        except Exception as error:  # whatever is wrong with one object, the others are read
             identity = _decode_object(raw).metadata
             log.warning("cannot read %s in %s: %s", identity, self._path, error)
-            return Unreadable(identity, str(error))
+            return Unreadable(identity, str(error), bytes(raw))

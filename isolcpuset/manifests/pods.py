@@ -127,6 +127,12 @@ class PodManifest(Manifest, frozen=True):
     def finished(self) -> bool:
         return self.status.phase in ("Succeeded", "Failed")
 
+    @property
+    def awaits_allocation(self) -> bool:
+        """Of a bound pod. Only then is its request still of interest."""
+        meta = self.metadata
+        return lacks_allocation(meta.annotations) and not (meta.deletion_timestamp or self.finished)
+
 
 def is_ours(meta: Metadata, scheduler_name: str) -> bool:
     """Whether a bound pod's allocation can be the binder's, and not one copied with a manifest."""
@@ -138,16 +144,8 @@ def lacks_allocation(annotations: Mapping[str, str]) -> bool:
     return REQUEST_ANNOTATION in annotations and ALLOCATION_ANNOTATION not in annotations
 
 
-def with_request(pod: Pod, meta: Metadata) -> Pod:
-    """`to_pod` reads no request once a pod is bound, as it is normally done with."""
-    try:
-        return replace(pod, request=_parse_request(meta.annotations[REQUEST_ANNOTATION]))
-    except InputError as error:
-        return replace(pod, problem=f"invalid {REQUEST_ANNOTATION}: {error}")
-
-
 def to_pod(manifest: PodManifest) -> Pod:
-    """Never fails: what cannot be read becomes the pod's `problem`."""
+    """What cannot be read becomes the pod's `problem`. See `prepare`, which checks it further."""
     meta, spec = manifest.metadata, manifest.spec
     problems = [] if spec.node_name else list(_impediments(manifest))
     resources, request, allocation = _NO_RESOURCES, _NO_REQUEST, None
@@ -157,17 +155,18 @@ def to_pod(manifest: PodManifest) -> Pod:
     except InputError as error:
         problems.append(f"invalid resources: {error}")
     # An allocation on an unbound pod is a leftover in a copied manifest, and holds nothing.
-    annotation = ALLOCATION_ANNOTATION if spec.node_name else REQUEST_ANNOTATION
+    holds = bool(spec.node_name) and not manifest.awaits_allocation
+    annotation = ALLOCATION_ANNOTATION if holds else REQUEST_ANNOTATION
     if (text := meta.annotations.get(annotation)) is not None:
         try:
-            if spec.node_name:
+            if holds:
                 allocation = _with_peers(parse_allocation(text), meta)
             else:
                 request = _parse_request(text)
         except InputError as error:
             problems.append(f"invalid {annotation}: {error}")
-            holds_unknown = bool(spec.node_name) and is_ours(meta, spec.scheduler_name)
-    elif spec.node_name and meta.annotations.get(_NHD_CONFIG):
+            holds_unknown = holds and is_ours(meta, spec.scheduler_name)
+    if spec.node_name and meta.annotations.get(_NHD_CONFIG) and not (holds and text is not None):
         problems.append("NHD gave it hardware, and no allocation says which")
         holds_unknown = True
     rules = _rules(meta, spec)
@@ -192,7 +191,7 @@ def to_pod(manifest: PodManifest) -> Pod:
         may_preempt=spec.preemption_policy != "Never",
         terminating=meta.deletion_timestamp is not None,
         finished=manifest.finished,
-        problem="; ".join(problems) or None,
+        problem="; ".join(dict.fromkeys(problems)) or None,
         **rules,
     )
 
@@ -206,17 +205,19 @@ def _rules(meta: Metadata, spec: PodSpec) -> dict[str, Any]:
         rules["preferred_nodes"] = affinity.node_affinity.preferred
         rules["affinity"] = affinity.pod_affinity.compile(meta)
         rules["anti_affinity"] = affinity.pod_anti_affinity.compile(meta)
-    for each in spec.topology_spread_constraints:
-        if each.when_unsatisfiable != "ScheduleAnyway":
-            rules["spread"] = (*rules.get("spread", ()), each.compile(meta))
+    if constraints := spec.topology_spread_constraints:
+        hard = (each for each in constraints if each.when_unsatisfiable != "ScheduleAnyway")
+        rules["spread"] = tuple(each.compile(meta) for each in hard)
     if ports := _host_ports(spec):
         rules["host_ports"] = tuple(ports)
-    for volume in spec.volumes:
-        if source := volume.persistent_volume_claim:
-            rules["claims"] = (*rules.get("claims", ()), source.claim_name)
-        elif volume.ephemeral is not None:
-            for kind in ("claims", "ephemeral_claims"):
-                rules[kind] = (*rules.get(kind, ()), f"{meta.name}-{volume.name}")
+    claims = [
+        (source.claim_name if source else f"{meta.name}-{volume.name}", not source)
+        for volume in spec.volumes
+        if (source := volume.persistent_volume_claim) or volume.ephemeral is not None
+    ]
+    if claims:
+        rules["claims"] = tuple(name for name, _ in claims)
+        rules["ephemeral_claims"] = frozenset(name for name, ephemeral in claims if ephemeral)
     return rules
 
 
@@ -289,11 +290,12 @@ def _requests(spec: PodSpec) -> Counter[str]:
     peak: Counter[str] = Counter()
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            running += container.requests()
+            running.update(container.requests())
         else:
-            peak |= running + container.requests()
+            for name, amount in container.requests().items():
+                peak[name] = max(peak[name], running[name] + amount)
     for container in spec.containers:
-        running += container.requests()
+        running.update(container.requests())
     # Pod-level requests replace the containers'. Limits only fill the gaps, but for hugepages.
     limits = amounts(spec.resources.limits)
     hugepages = {name: amount for name, amount in limits.items() if name.startswith("hugepages-")}

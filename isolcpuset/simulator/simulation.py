@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.manifests.pods import PodManifest, to_pod
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
 from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
@@ -70,7 +71,7 @@ def simulate(
     cache = Cache(settings or Settings())
     for manifest in nodes:
         cache.set_node(to_node(manifest))
-    read = map(furnish(cache, surroundings).resolve, map(to_pod, pods))
+    read = map(furnish(cache, surroundings).resolve, map(prepare, pods))
     # In a file names are unique, while a pod copied by hand keeps the UID of its original.
     live = [replace(pod, uid=pod.key) for pod in read if not pod.finished]
     for pod in live:

@@ -11,7 +11,8 @@ from typing import Annotated
 from msgspec.structs import replace
 
 from isolcpuset.errors import within
-from isolcpuset.manifests.pods import PodManifest, PodStatus, to_pod
+from isolcpuset.manifests.pods import PodManifest, PodStatus
+from isolcpuset.manifests.prepare import prepare
 from isolcpuset.manifests.volumes import Storage
 from isolcpuset.parsing.reader import parse_document, read_text
 from isolcpuset.parsing.spelling import FieldError, expected, read
@@ -80,4 +81,4 @@ def _arrivals(
 def _afresh(pod: PodManifest) -> Pod:
     """A running or finished pod, as it was when it arrived."""
     meta, spec = replace(pod.metadata, deletion_timestamp=None), replace(pod.spec, node_name="")
-    return to_pod(PodManifest(meta, spec, PodStatus()))
+    return prepare(PodManifest(meta, spec, PodStatus()))

@@ -13,6 +13,13 @@ from isolcpuset.placement.model.selectors import Requirement
 MAX_ANNOTATIONS_BYTES = 256 << 10  # the API server's limit on all keys and values of one object
 
 
+class NodeError(InputError):
+    """A file cannot be filled in on one node, though it may be on another."""
+
+    def within(self, place: str) -> "NodeError":
+        return NodeError(f"{place}: {self.message}", hint=self.hint)
+
+
 class Translation(Struct, frozen=True):
     request: Request
     fill: Callable[[Allocation, Node], dict[str, str]]  # gives annotations
@@ -33,7 +40,7 @@ def mac_of(nic: NicGrant, node: Node) -> str:
         address = node.shape.ports[found[0]].address
         if address in node.macs:
             return node.macs[address]
-    raise InputError(
+    raise NodeError(
         f"the labels of node {node.name} give no MAC for {nic.name or label}",
         hint="run isolcpuset-nfd-hook there while the NIC has a kernel driver",
     )

@@ -8,12 +8,11 @@ from typing import Any
 
 from isolcpuset.api.allocation import Allocation, NicGrant
 from isolcpuset.api.request import parse_request
-from isolcpuset.errors import InputError
 from isolcpuset.manifests.networks import NETWORKS_ANNOTATION
 from isolcpuset.placement.model.node import Node
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.translators import libconfig
-from isolcpuset.translators.base import Translation, mac_of
+from isolcpuset.translators.base import NodeError, Translation, mac_of
 from isolcpuset.translators.libconfig import Path, Setting
 from isolcpuset.translators.nhd_layout import Layout, Module
 from isolcpuset.translators.nhd_nodes import CPU_ARCHS, GATEWAY_LABEL, VLAN_LABEL, node_rules
@@ -81,7 +80,7 @@ def _fill(
     root: Setting, layout: Layout, modules: dict[str, Module], allocation: Allocation, node: Node
 ) -> dict[str, str]:
     if not all(rule.matches(node.labels) for rule in node_rules("ANY", None)):
-        raise InputError(
+        raise NodeError(
             f"node {node.name} has no usable {VLAN_LABEL} and {GATEWAY_LABEL}",
             hint="label it with a VLAN id and a gateway's address",
         )

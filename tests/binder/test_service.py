@@ -34,6 +34,7 @@ def test_a_term(control_plane, tmp_path, monkeypatch, holder, stop_in, settled, 
             wait_for(lambda: record() != before, "a renewal while this loop is blocked", timeout=60)
             next(task for task in asyncio.all_tasks() if task.get_name() == "serve").cancel()
             await asyncio.Future()
+        return {}
 
     class Binder:
         def __init__(self, *_):

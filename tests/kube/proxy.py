@@ -38,6 +38,7 @@ class Proxy(ThreadingHTTPServer):
         self.calls = []
         self.held = []
         self.late_pod_events = []  # sent ahead of the next event of a watch on pods
+        self.rewrite = lambda line: line  # of each answer
         self._holds = lambda call: False
         self._released = threading.Event()
         config = json.loads(kubeconfig.read_text())
@@ -91,7 +92,7 @@ class _Relay(BaseHTTPRequestHandler):
         for line in answer:
             while watches_pods and self.server.late_pod_events:
                 self._chunk(json.dumps(self.server.late_pod_events.pop()).encode() + b"\n")
-            self._chunk(line)
+            self._chunk(self.server.rewrite(line))
         answer.close()
         self._chunk(b"")
 

@@ -1,26 +1,24 @@
 """The binder's picture of the cluster, kept from watch updates. It does no I/O.
 
-Only the pod watch confirms or releases, so the books follow the server's own order of writes.
+Only the pod watch confirms or releases, so the cache follows the server's own order of writes.
 """
 
 import logging
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from isolcpuset.api.annotations import ALLOCATION_ANNOTATION
-from isolcpuset.binder.scheduling.pods import State
+from isolcpuset.binder.scheduling.effects import Timing
+from isolcpuset.binder.scheduling.pods import Pods
 from isolcpuset.errors import InputError
-from isolcpuset.kube.watch import Changed, Deleted, Listed, Unreadable, Update
+from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable, Update
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.budgets import BudgetManifest
-from isolcpuset.manifests.pods import (
-    PodManifest,
-    lacks_allocation,
-    to_pod,
-    with_request,
-)
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.prepare import prepare, salvage
 from isolcpuset.manifests.volumes import ClaimManifest, NamespaceManifest, VolumeManifest
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
@@ -33,96 +31,109 @@ T = TypeVar("T")
 _NHD = "sigproc.viasat.io/"
 
 
-class Cluster:
-    def __init__(self, state: State, names: Collection[str]) -> None:
-        self._names = names
-        self._state, self._cache = state, state.cache
-        self._namespaces: set[str] = set()
+class EventHandlers:
+    """Each `update_*` yields after each object, so that a long list can share the loop."""
 
-    def update_nodes(self, update: Update[Node]) -> None:
-        match update:
-            case Listed(nodes):
-                for name in {node.name for node in self._cache.nodes()} - {n.name for n in nodes}:
-                    self._remove_node(name)
-                for node in nodes:
-                    self._set_node(node)
-                log.info("listed %d nodes", len(nodes))
-            case Changed(node):
+    def __init__(self, pods: Pods, unfenced: Mapping[str, str], until: float) -> None:
+        """The pods that could not be fenced, by UID with the cause, are set aside `until` then."""
+        self._pods, self._cache = pods, pods.cache
+        self._unfenced, self._unfenced_until = dict(unfenced), until
+        self._names = pods.config.binder.scheduler_names
+
+    def update_nodes(self, update: Update[Node]) -> Iterator[None]:
+        nodes, gone = _split(update)
+        if isinstance(update, Listed):
+            names = {node.name for node in nodes}
+            gone = [Identity(name=n.name) for n in self._cache.nodes() if n.name not in names]
+            log.info("listed %d nodes", len(nodes))
+        for identity in gone:
+            self._cache.remove_node(identity.name)
+            self._pods.wake()
+        for node in nodes:
+            with self._boundary("node", node.name):
                 self._set_node(node)
-            case Deleted(identity) | Unreadable(identity):
-                self._remove_node(identity.name)
+            yield
 
-    def update_pods(self, update: Update[PodManifest]) -> None:
-        state = self._state
-        match update:
-            case Listed(items, unreadable):
-                present = {item.metadata.uid for item in items}
-                present.update(item.identity.uid for item in unreadable)
-                for uid in (state.waiting.keys() | {p.uid for p in self._cache.pods()}) - present:
-                    state.remove(uid)
-                for item in sorted(items, key=lambda item: item.metadata.creation_timestamp or ""):
-                    self._set_pod(item)
-                log.info("listed %d pods, %d of them to bind", len(items), len(state.waiting))
-            case Changed(item):
-                self._set_pod(item)
-            case Deleted(identity):
-                state.remove(identity.uid)
-            case Unreadable():
-                pass  # it still exists, so it keeps what it holds
+    def update_pods(self, update: Update[PodManifest]) -> Iterator[None]:
+        manifests, _ = _split(update)
+        unreadable = [update] if isinstance(update, Unreadable) else []
+        gone = {update.identity.uid} if isinstance(update, Deleted) else set()
+        if isinstance(update, Listed):
+            manifests = sorted(manifests, key=lambda each: each.metadata.creation_timestamp or "")
+            unreadable = update.unreadable
+            gone = self._pods.queue.pods.keys() | {pod.uid for pod in self._cache.pods()}
+            gone -= {each.metadata.uid for each in manifests}
+            gone -= {each.identity.uid for each in unreadable}
+            log.info("listed %d pods", len(manifests))
+        for uid in gone:
+            with self._boundary("pod", uid):
+                self._pods.remove(uid)
+        for item in unreadable:
+            uid = item.identity.uid
+            if uid not in self._cache or self._cache.is_assumed(uid):  # else it keeps what it holds
+                with self._boundary("pod", item.identity):
+                    self._set_pod(*salvage(item.raw, item.reason))
+        for manifest in manifests:
+            with self._boundary("pod", manifest.metadata.name):
+                self._set_pod(manifest, self._as_decided(manifest) or prepare(manifest))
+            yield
 
-    def update_namespaces(self, update: Update[NamespaceManifest]) -> None:
-        def set_labels(name: str, labels: dict[str, str] | None) -> None:
-            (self._namespaces.discard if labels is None else self._namespaces.add)(name)
-            self._cache.set_namespace(name, labels)
-
+    def update_namespaces(self, update: Update[NamespaceManifest]) -> Iterator[None]:
         def clear() -> None:
-            for name in list(self._namespaces):
-                set_labels(name, None)
+            for name in list(self._cache.pod_index.namespaces):
+                self._cache.set_namespace(name, None)
 
-        self._mirror(
+        return self._mirror(
             update,
-            put=lambda item: set_labels(item.metadata.name, item.metadata.labels),
-            remove=lambda _, name: set_labels(name, None),
+            put=lambda item: self._cache.set_namespace(item.metadata.name, item.metadata.labels),
+            remove=lambda _, name: self._cache.set_namespace(name, None),
             clear=clear,
         )
 
-    def update_claims(self, update: Update[ClaimManifest]) -> None:
-        storage = self._state.storage
-        self._mirror(
-            update, put=storage.set_claim, remove=storage.remove_claim, clear=storage.clear_claims
-        )
+    def update_claims(self, update: Update[ClaimManifest]) -> Iterator[None]:
+        storage = self._pods.storage
+        return self._mirror(update, storage.set_claim, storage.remove_claim, storage.clear_claims)
 
-    def update_volumes(self, update: Update[VolumeManifest]) -> None:
-        storage = self._state.storage
-        self._mirror(
+    def update_volumes(self, update: Update[VolumeManifest]) -> Iterator[None]:
+        storage = self._pods.storage
+        return self._mirror(
             update,
             put=storage.set_volume,
             remove=lambda _, name: storage.remove_volume(name),
             clear=storage.clear_volumes,
         )
 
-    def update_budgets(self, update: Update[BudgetManifest]) -> None:
-        budgets = self._state.preemptor.budgets
-        self._mirror(update, put=budgets.set, remove=budgets.remove, clear=budgets.clear)
+    def update_budgets(self, update: Update[BudgetManifest]) -> Iterator[None]:
+        budgets = self._pods.nominator.budgets
+        return self._mirror(update, budgets.set, budgets.remove, budgets.clear)
 
     def _mirror(
         self,
         update: Update[T],
-        *,
         put: Callable[[T], None],
         remove: Callable[[str, str], None],
         clear: Callable[[], None],
-    ) -> None:
-        match update:
-            case Listed(items):
-                clear()
-                for item in items:
-                    put(item)
-            case Changed(item):
+    ) -> Iterator[None]:
+        """In one step, since no decision may see a list that was cleared and is half refilled."""
+        items, gone = _split(update)
+        if isinstance(update, Listed):
+            clear()
+        for identity in gone:
+            remove(identity.namespace, identity.name)
+        for item in items:
+            with self._boundary("object", item):
                 put(item)
-            case Deleted(identity) | Unreadable(identity):
-                remove(identity.namespace, identity.name)
-        self._state.wake()
+        self._pods.wake()
+        yield
+
+    @contextmanager
+    def _boundary(self, kind: str, name: object) -> Iterator[None]:
+        """Whatever goes wrong with one object costs only that object."""
+        try:
+            yield
+        except Exception:  # a bug, but dying would meet the same object at every restart
+            log.exception("%s %.200s: taking in its change failed", kind, name)
+            self._pods.effects.append(Timing("failed", 0))
 
     def _set_node(self, node: Node) -> None:
         before = self._cache.node(node.name)
@@ -136,75 +147,63 @@ class Cluster:
             log.warning("node %s: %s", node.name, rival, extra=about)
         if before is None or (before.shape, before.gpu_uuids) != (node.shape, node.gpu_uuids):
             self._log_strays(node.name)
-        self._state.wake()
+        self._pods.wake()
 
-    def _remove_node(self, name: str) -> None:
-        if self._cache.node(name):
-            self._cache.remove_node(name)
-            self._state.wake()
-
-    def _set_pod(self, manifest: PodManifest) -> None:
+    def _set_pod(self, manifest: PodManifest, pod: Pod) -> None:
         meta, spec = manifest.metadata, manifest.spec
         if spec.node_name:
-            self._set_bound(manifest)
+            self._set_bound(manifest, pod)
         elif (
             spec.scheduler_name not in self._names
             or spec.scheduling_gates
             or manifest.finished
             or meta.deletion_timestamp
         ):
-            self._state.remove(meta.uid)
+            self._pods.remove(meta.uid)
         else:
-            pod, source = _vetted(to_pod(manifest), manifest), None
+            source = None
             try:
                 config_maps = [each.config_map.name for each in spec.volumes if each.config_map]
                 source = source_of(meta.annotations, config_maps)
             except InputError as error:
                 pod = replace(pod, problem=str(error))
-            self._state.set_unbound(pod, manifest, source)
+            self._pods.set_unbound(pod, manifest, source)
+        if (cause := self._unfenced.pop(pod.uid, None)) and (
+            queued := self._pods.queue.pods.get(pod.uid)
+        ):
+            why = f"set aside after a change of leader, as it cannot be written to: {cause}"
+            self._pods.back_off(queued, why, until=self._unfenced_until)
 
-    def _set_bound(self, manifest: PodManifest) -> None:
-        meta = manifest.metadata
+    def _set_bound(self, manifest: PodManifest, pod: Pod) -> None:
+        meta, cache = manifest.metadata, self._cache
         if kept := {key: text for key, text in meta.annotations.items() if key.startswith(_NHD)}:
-            self._state.annotations[meta.uid] = kept
-        if self._awaits_allocation(manifest):
-            pod = _vetted(with_request(to_pod(manifest), meta), manifest)
-            self._state.set_unallocated(pod, manifest)
+            self._pods.annotations[meta.uid] = kept
+        # One whose annotation was removed keeps what it was seen to hold.
+        if manifest.awaits_allocation and (cache.is_assumed(pod.uid) or not cache.holding(pod.uid)):
+            self._pods.set_unallocated(pod, manifest)
             return
-        if decided := self._as_decided(manifest):
-            self._state.set_bound(decided)
-            return
-        pod = to_pod(manifest)
-        is_new = pod.uid not in self._cache
+        is_new = pod.uid not in cache
         if pod.problem and is_new:
             log.warning("pod %s on node %s: %s", pod.key, pod.node, pod.problem)
             if pod.holds_unknown:
                 log.warning("node %s gives out no hardware until that is put right", pod.node)
-        self._state.set_bound(pod)
+        self._pods.set_bound(pod)
         if is_new and pod.allocation:
             self._log_strays(manifest.spec.node_name, only=pod.key)
 
-    def _awaits_allocation(self, manifest: PodManifest) -> bool:
-        """Not one whose annotation was removed: it keeps what it was seen to hold."""
-        meta, cache = manifest.metadata, self._cache
-        return (
-            lacks_allocation(meta.annotations)
-            and not (meta.deletion_timestamp or manifest.finished)
-            and (cache.is_assumed(meta.uid) or not cache.holding(meta.uid))
-        )
-
     def _as_decided(self, manifest: PodManifest) -> Pod | None:
         """The pod, without reading it again, if this is only our own Binding come back."""
-        meta, decision = manifest.metadata, self._state.decisions.get(manifest.metadata.uid)
+        meta, queued = manifest.metadata, self._pods.queue.pods.get(manifest.metadata.uid)
         if (
-            decision
+            queued
+            and (decision := queued.decision)
             and decision.node.name == manifest.spec.node_name
             and decision.annotations[ALLOCATION_ANNOTATION]
             == meta.annotations.get(ALLOCATION_ANNOTATION)
             and not (meta.deletion_timestamp or manifest.finished)
         ):
-            pod, allocation = self._state.waiting[meta.uid].pod, decision.placement.allocation
-            return replace(pod, node=decision.node.name, allocation=allocation, labels=meta.labels)
+            node, allocation = decision.node.name, decision.placement.allocation
+            return replace(queued.pod, node=node, allocation=allocation, labels=meta.labels)
         return None
 
     def _log_strays(self, node: str, only: str | None = None) -> None:
@@ -213,6 +212,8 @@ class Cluster:
                 log.warning("pod %s holds what node %s lacks: %s", pod, node, ", ".join(lost))
 
 
-def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
-    problem = pod.problem or handover.objection(manifest.metadata.annotations, pod.request)
-    return replace(pod, problem=problem) if problem else pod
+def _split(update: Update[T]) -> tuple[list[T], list[Identity]]:
+    """The objects that an update brings, and the one that it takes away or makes unreadable."""
+    if isinstance(update, Listed):
+        return update.items, []
+    return ([update.item], []) if isinstance(update, Changed) else ([], [update.identity])

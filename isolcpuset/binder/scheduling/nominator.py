@@ -8,6 +8,7 @@ from isolcpuset.manifests.budgets import BudgetManifest
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
 from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.plugins.interface import Check
 
 _Key = tuple[str, str]  # namespace and name
 
@@ -44,23 +45,23 @@ class Budgets:
 
 @dataclass(eq=False)
 class Nomination:
-    """In the fleet it is an assumed pod, which overlaps its victims."""
+    """In the cache it is an assumed pod, which overlaps its victims."""
 
     pod: Pod
     placement: Placement
     victims: list[Pod]  # those that must yet be told to go
     awaited: set[str]  # the UIDs of all that have yet to be gone
-    displaced: list[Pod]  # of lower priority, which lose their own holds to this one
-    until: float = float("inf")  # once they have gone, when it lapses
+    displaced: list[Pod]  # of lower priority, which lose their own nominations to this one
+    until: float  # once they have gone, when it lapses
 
 
-class Preemptor:
+class Nominator:
     def __init__(self, cache: Cache) -> None:
         self.budgets = Budgets()
-        self.holds: dict[str, Nomination] = {}  # by the UID of the waiting pod
+        self.nominations: dict[str, Nomination] = {}  # by the UID of the waiting pod
         self.spared: dict[str, float] = {}  # until when, for pods whose eviction was forbidden
         self._cache = cache
-        self._lowest = float("inf")  # no pod in the fleet has a lower priority
+        self._lowest = float("inf")  # no pod in the cache has a lower priority
 
     def saw(self, pod: Pod) -> None:
         self._lowest = min(self._lowest, pod.priority)
@@ -68,18 +69,18 @@ class Preemptor:
     def may_help(self, pod: Pod) -> bool:
         return pod.may_preempt and not (pod.problem or pod.node) and pod.priority > self._lowest
 
-    def hold(self, pod: Pod, now: float) -> Nomination | None:
-        """Choose victims for a pod that fits nowhere, and book what they will free."""
-        cache, holds = self._cache, self.holds
-        doomed = {uid for hold in holds.values() for uid in hold.awaited}
-        pending = {victim.uid: victim for hold in holds.values() for victim in hold.victims}
+    def find(self, pod: Pod, within: Sequence[Check], now: float) -> Nomination | None:
+        """Choose victims for a pod that fits nowhere. Nothing is booked until `add`."""
+        cache, nominated = self._cache, self.nominations
+        doomed = {uid for each in nominated.values() for uid in each.awaited}
+        pending = {victim.uid: victim for each in nominated.values() for victim in each.victims}
         self.spared = spared = {uid: until for uid, until in self.spared.items() if until > now}
 
         def is_leaving(other: Pod) -> bool:
-            return other.terminating or other.uid in doomed or other.uid in holds
+            return other.terminating or other.uid in doomed or other.uid in nominated
 
         def may_evict(other: Pod) -> bool:
-            in_flight = cache.is_assumed(other.uid) and other.uid not in holds
+            in_flight = cache.is_assumed(other.uid) and other.uid not in nominated
             return other.priority < pod.priority and not in_flight and other.uid not in spared
 
         def allowed(victims: Sequence[Pod]) -> bool:
@@ -88,38 +89,35 @@ class Preemptor:
 
         # Pods that are on their way out come first, so a new leader evicts nobody a second time.
         eviction = cheapest_eviction(
-            cache, pod, lambda other: is_leaving(other) and may_evict(other)
-        ) or cheapest_eviction(cache, pod, may_evict, allowed=allowed)
+            cache, pod, lambda other: is_leaving(other) and may_evict(other), within=within
+        ) or cheapest_eviction(cache, pod, may_evict, allowed=allowed, within=within)
         if eviction is None:
             return None
-        hold = Nomination(
+        running = [victim for victim in eviction.victims if victim.uid not in nominated]
+        return Nomination(
             pod,
             Placement(eviction.node, eviction.allocation),
-            # Another hold's victims too, since that hold may end before it has evicted them.
-            victims=[v for v in eviction.victims if not (v.terminating or v.uid in holds)],
-            awaited={victim.uid for victim in eviction.victims if victim.uid not in holds},
-            displaced=[victim for victim in eviction.victims if victim.uid in holds],
+            # Another nomination's victims too, since that may end before it has evicted them.
+            victims=[victim for victim in running if not victim.terminating],
+            awaited={victim.uid for victim in running},
+            displaced=[victim for victim in eviction.victims if victim.uid in nominated],
+            until=float("inf") if running else 0.0,
         )
-        for other in hold.displaced:
+
+    def add(self, nomination: Nomination) -> None:
+        for other in nomination.displaced:
             self.lift(other.uid)
-        self.restore(hold)
-        return hold
+        self.saw(nomination.pod)
+        self.nominations[nomination.pod.uid] = nomination
+        self._cache.assume(nomination.pod, nomination.placement, tentative=True)
 
-    def lift(self, uid: str) -> Nomination | None:
-        hold = self.holds.pop(uid, None)
-        if hold:
-            self._cache.forget(uid)
-        return hold
-
-    def restore(self, hold: Nomination) -> None:
-        self.saw(hold.pod)
-        self.holds[hold.pod.uid] = hold
-        self._cache.assume(hold.pod, hold.placement, tentative=True)
+    def lift(self, uid: str) -> bool:
+        return self.nominations.pop(uid, None) is not None and self._cache.forget(uid)
 
     def gone(self, uid: str) -> Iterator[Nomination]:
-        """The holds for which this was the last victim."""
-        for hold in self.holds.values():
-            if uid in hold.awaited:
-                hold.awaited.remove(uid)
-                if not hold.awaited:
-                    yield hold
+        """Those for which this was the last victim."""
+        for nomination in self.nominations.values():
+            if uid in nomination.awaited:
+                nomination.awaited.remove(uid)
+                if not nomination.awaited:
+                    yield nomination

@@ -1,170 +1,108 @@
-"""What becomes of each pod. It does no I/O: `Cluster` brings changes, and `Turns` decides.
+"""What becomes of each pod when the cluster changes, or a write ends. It does no I/O."""
 
-seen unbound -> ready -> decide -> assumed -> seen bound -> finished or deleted
-                  ^        |          |
-                  |        |          +-> unassume, when the Binding certainly failed
-                  +- parked+, perhaps with a hold on what its victims will free
-"""
-
+import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 
-from isolcpuset.binder.metrics import Metrics
-from isolcpuset.binder.reports import Reports
-from isolcpuset.binder.scheduling.nominator import Nomination, Preemptor
-from isolcpuset.binder.scheduling.queue import Queue
-from isolcpuset.binder.scheduling.queued_pod import QueuedPod
+from isolcpuset.binder.scheduling.effects import Effect, Event, Forget, Load, Report, Timing
+from isolcpuset.binder.scheduling.nominator import Nomination, Nominator
+from isolcpuset.binder.scheduling.queue import Decision, Phase, Queue, QueuedPod
 from isolcpuset.errors import Error
-from isolcpuset.kube.watch import Identity
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.volumes import Storage
-from isolcpuset.placement.cache.cache import Cache, Placement
+from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.cycle.schedule import Unschedulable
-from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.translators.applications import Application, Source
 
-STUDY_INTERVAL = 1.0
+POST_FILTER_INTERVAL = 1.0
 SPARED_SECONDS = 60.0
-REREAD_SECONDS = 30.0  # ConfigMaps are not watched
+RELOAD_SECONDS = 30.0  # ConfigMaps are not watched
+TOLD_OF_CONFLICTS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
-    pod: Identity
-    placement: Placement
-    node: Node  # as it was when chosen
-    annotations: dict[str, str]
-    bound: bool  # already, by another scheduler
-
-
-@dataclass(frozen=True, slots=True)
-class Reading:
-    """A pod's request is in a ConfigMap. Answer with `State.set_application`."""
-
-    waiting: QueuedPod
-    pod: Pod  # as it was when the reading began
-    source: Source
-
-
-class State:
-    def __init__(
-        self,
-        config: Config,
-        reports: Reports,
-        metrics: Metrics,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._config, self._reports, self._metrics, self._clock = config, reports, metrics, clock
+class Pods:
+    def __init__(self, config: Config, clock: Callable[[], float] = time.monotonic) -> None:
+        self.config, self.clock = config, clock
         self.cache = Cache(config.placement, clock)
         self.storage = Storage()
-        self.preemptor = Preemptor(self.cache)
-        self.waiting: dict[str, QueuedPod] = {}
-        self.decisions: dict[str, Decision] = {}  # until the watch shows their Bindings
+        self.nominator = Nominator(self.cache)
+        self.queue = Queue(clock)
+        self.effects: list[Effect] = []  # the binder takes them, in order
         self.failures = 0
         self.annotations: dict[str, dict[str, str]] = {}  # NHD's, by the UID of a bound pod
-        self.queue = Queue()
         self.last_refused: tuple[Pod, Unschedulable] | None = None  # until something is freed
 
     def counts(self) -> dict[str, int]:
+        pods = self.queue.in_phase
+        parked = Phase.UNSCHEDULABLE, Phase.NOMINATED, Phase.BACKOFF
         return {
             "nodes": len(self.cache.nodes()),
-            "ready": self.queue.ready,
-            "parked": self.queue.parked,
-            "binding": len(self.decisions),
-            "preempting": len(self.preemptor.holds),
+            "ready": len(pods[Phase.ACTIVE]),
+            "parked": sum(len(pods[phase]) for phase in parked),
+            "binding": len(pods[Phase.BINDING]),
+            "preempting": len(self.nominator.nominations),
         }
-
-    def assume(self, pod: Pod, decision: Decision) -> None:
-        """Book the hardware until the watch shows the Binding, or it fails."""
-        self.cache.assume(pod, decision.placement)
-        self.preemptor.saw(pod)
-        self._reports.forget(pod.uid)
-        self.decisions[pod.uid] = decision
-
-    def stands(self, decision: Decision) -> bool:
-        """Whether the pod still waits for this Binding, and the node is as it was."""
-        return self._is_open(decision) and self.cache.node(decision.node.name) is decision.node
-
-    def explain(self, decision: Decision, message: str) -> None:
-        """Tell a pod why its Binding is late."""
-        if self._is_open(decision):
-            self._reports.events.warning(decision.pod, "FailedScheduling", message)
-
-    def unassume(self, decision: Decision, message: str) -> None:
-        """Free the hardware of a Binding that failed."""
-        if self._is_open(decision):
-            self._undo(decision)
-            self.set_back(self.waiting[decision.pod.uid], message)
-
-    def reconsider(self, decision: Decision) -> None:
-        """The pod changed before its Binding arrived, so it is decided on again."""
-        if self._is_open(decision):
-            pod = self.waiting[decision.pod.uid].pod
-            self.queue.push(pod.uid, pod.priority)  # ahead of those that are now woken
-            self._undo(decision)
-
-    def abandon(self, hold: Nomination, message: str, *, spare: str | None = None) -> None:
-        """Give up a hold whose victims could not be evicted, and leave one of them be."""
-        if spare:
-            self.preemptor.spared[spare] = self._clock() + SPARED_SECONDS
-        if self.preemptor.holds.get(hold.pod.uid) is hold:
-            self.preemptor.lift(hold.pod.uid)
-            self.wake()
-            self.set_back(self.waiting[hold.pod.uid], message)
 
     def wake(self) -> None:
         self.last_refused = None
         self.queue.wake()
 
-    def set_application(self, reading: Reading, result: Application | Error) -> None:
-        waiting, pod = reading.waiting, reading.waiting.pod
-        if self.waiting.get(pod.uid) is not waiting:
+    def activate(self, uid: str) -> None:
+        """Give a pod a fresh turn, unless it waits for something else than room."""
+        queued = self.queue.pods[uid]
+        if queued.phase in (Phase.ACTIVE, Phase.UNSCHEDULABLE, Phase.NOMINATED):
+            self.queue.transition(queued, Phase.ACTIVE)
+
+    def tell(self, queued: QueuedPod, message: str) -> None:
+        queued.tell(message, self.clock())
+        self.effects.append(Report(queued))
+
+    def back_off(self, queued: QueuedPod, message: str = "", *, until: float = math.inf) -> None:
+        self.lift(queued.pod.uid)
+        queued.nominated = ""
+        self.tell(queued, message or queued.message)
+        self.queue.transition(queued, Phase.BACKOFF, until=until)
+
+    def lift(self, uid: str) -> None:
+        if self.nominator.lift(uid):
+            self.wake()
+
+    # What the pod watch shows.
+
+    def set_unbound(self, pod: Pod, manifest: PodManifest, source: Source | None = None) -> None:
+        queued = self.queue.pods.get(pod.uid)
+        if queued is None:
+            self.queue.add(QueuedPod(pod, manifest, self.clock(), source))
             return
-        if isinstance(result, Error):
-            self.set_back(waiting, f"cannot read the application's configuration: {result}")
-            return
-        waiting.next_try = 0.0
-        if (pod, waiting.source) == (reading.pod, reading.source):
-            waiting.application, waiting.next_reading = result, self._clock() + REREAD_SECONDS
-        self.queue.push(pod.uid, pod.priority)
+        edited = (queued.pod, queued.source) != (pod, source)
+        queued.pod, queued.manifest, queued.source = pod, manifest, source
+        if edited:
+            queued.edits += 1
+            queued.application, queued.excluded, queued.searched = None, {}, frozenset()
+            queued.next_load = queued.next_post_filter = queued.next_message = 0.0
+            self.activate(pod.uid)
+            self.lift(pod.uid)
+        if not queued.decision:
+            self.effects.append(Report(queued))
 
     def set_unallocated(self, pod: Pod, manifest: PodManifest) -> None:
         """A pod that another scheduler bound. It fills its node while it waits for hardware."""
-        if (waiting := self.waiting.get(pod.uid)) and not waiting.pod.node:
+        if (queued := self.queue.pods.get(pod.uid)) and not queued.pod.node:
             self._stop_scheduling(pod.uid)
-        if pod.uid not in self.decisions:
+        if pod.uid not in self.queue.in_phase[Phase.BINDING]:
             self._confirm(pod)
         self.set_unbound(pod, manifest)
-
-    def set_unbound(self, pod: Pod, manifest: PodManifest, source: Source | None = None) -> None:
-        waiting = self.waiting.get(pod.uid)
-        if waiting is None:
-            self.waiting[pod.uid] = QueuedPod(pod, manifest, self._clock(), source)
-            self.queue.push(pod.uid, pod.priority)
-            return
-        edited = (waiting.pod, waiting.source) != (pod, source)
-        waiting.pod, waiting.manifest, waiting.source = pod, manifest, source
-        if edited:
-            waiting.application, waiting.next_reading = None, 0.0
-        if pod.uid not in self.decisions:
-            self._reports.waiting(waiting)
-            if edited:
-                waiting.next_study = waiting.next_message = 0.0
-                self.queue.push(pod.uid, pod.priority)
-                if self.preemptor.lift(pod.uid):
-                    self.wake()
 
     def set_bound(self, pod: Pod) -> None:
         if pod.finished:
             self.remove(pod.uid)
             return
-        decision = self.decisions.get(pod.uid)
-        if decision and decision.node.name == pod.node and pod.allocation:
-            self._announce(decision)
+        queued = self.queue.pods.get(pod.uid)
+        if queued and queued.decision and queued.decision.node.name == pod.node and pod.allocation:
+            self._announce(queued.decision, queued.since)
         self._stop_scheduling(pod.uid)
         self._confirm(pod)
 
@@ -173,64 +111,81 @@ class State:
         self.annotations.pop(uid, None)
         if self.cache.release(uid):
             self.wake()
-        for hold in self.preemptor.gone(uid):
-            quiet = self._config.placement.gpu_quiet_seconds
-            hold.until = self._clock() + (quiet and quiet + STUDY_INTERVAL)
-            self.queue.push(hold.pod.uid, hold.pod.priority)
+        for nomination in self.nominator.gone(uid):
+            quiet = self.config.placement.gpu_quiet_seconds
+            nomination.until = self.clock() + (quiet and quiet + POST_FILTER_INTERVAL)
+            self.activate(nomination.pod.uid)
 
-    def tell(self, waiting: QueuedPod, message: str) -> None:
-        if not waiting.tell(message, self._clock()):
-            self.queue.set_alarm(waiting.pod.uid, waiting.next_message)
-        self._reports.waiting(waiting)
+    # What became of an effect. The pod may have moved on meanwhile.
 
-    def park(self, waiting: QueuedPod, *, alarm: float | None = None) -> None:
-        pod = waiting.pod
-        self.queue.park(pod.uid, pod.priority, sociable=pod.wakes_on_pod_add)
-        if waiting.application and waiting.next_reading > self._clock():
-            self.queue.set_alarm(pod.uid, waiting.next_reading)
-        if alarm is not None:
-            self.queue.set_alarm(pod.uid, alarm)
+    def binding(self, decision: Decision) -> QueuedPod | None:
+        """The pod, if it still waits for this Binding."""
+        queued = self.queue.pods.get(decision.pod.uid)
+        return queued if queued and queued.decision is decision else None
 
-    def set_back(self, waiting: QueuedPod, message: str) -> None:
-        """After a failure, which no change in the cluster is known to cure."""
-        self.queue.remove(waiting.pod.uid)
-        waiting.nominated = ""
-        waiting.next_try = self._clock() + waiting.backoff.next()
-        self.tell(waiting, message)
-        self.park(waiting, alarm=waiting.next_try)
+    def stands(self, decision: Decision) -> bool:
+        """Whether the pod still waits for this Binding, and the node is as it was."""
+        return bool(self.binding(decision)) and self.cache.node(decision.node.name) is decision.node
+
+    def bind_failed(self, decision: Decision, message: str) -> None:
+        if queued := self.binding(decision):
+            self.back_off(queued, message)
+            self._unassume(queued)
+
+    def bind_outdated(self, decision: Decision) -> None:
+        """The pod changed before its Binding arrived, so it is decided on again."""
+        if queued := self.binding(decision):
+            queued.conflicts += 1
+            if queued.conflicts == 1:
+                self.queue.transition(queued, Phase.ACTIVE)  # ahead of those that are now woken
+            else:
+                why = "the pod keeps changing before its Binding arrives; find what writes to it"
+                self.back_off(queued, why if queued.conflicts >= TOLD_OF_CONFLICTS else "")
+            self._unassume(queued)
+
+    def eviction_failed(self, nomination: Nomination, message: str, spare: str | None) -> None:
+        """Give the nomination up, and leave one of its victims be."""
+        if spare:
+            self.nominator.spared[spare] = self.clock() + SPARED_SECONDS
+        if self.nominator.nominations.get(nomination.pod.uid) is nomination:
+            self.back_off(self.queue.pods[nomination.pod.uid], message)
+
+    def loaded(self, load: Load, result: tuple[Application, Mapping[str, str]] | Error) -> None:
+        queued = load.queued
+        if self.queue.in_phase[Phase.LOADING].get(queued.pod.uid) is not queued:
+            return
+        if isinstance(result, Error):
+            self.back_off(queued, f"cannot read the application's configuration: {result}")
+            return
+        if queued.edits == load.edits:
+            if result[1] != queued.files:
+                queued.excluded, queued.searched = {}, frozenset()
+            (queued.application, queued.files) = result
+            queued.next_load = self.clock() + RELOAD_SECONDS
+        self.queue.transition(queued, Phase.ACTIVE)
 
     def _confirm(self, pod: Pod) -> None:
-        self.preemptor.saw(pod)
+        self.nominator.saw(pod)
         if self.cache.confirm(pod):
             self.wake()
-        self.queue.wake_sociable()
+        self.queue.wake(pod_added=True)
 
-    def _undo(self, decision: Decision) -> None:
-        uid = decision.pod.uid
-        del self.decisions[uid]
-        self.cache.forget(uid)
-        if decision.bound:
-            self.cache.confirm(self.waiting[uid].pod)
+    def _unassume(self, queued: QueuedPod) -> None:
+        self.cache.forget(queued.pod.uid)
+        self.cache.confirm(queued.pod)  # one that another scheduler bound still fills its node
         self.wake()
 
-    def _announce(self, decision: Decision) -> None:
-        pod, node, events = decision.pod, decision.node, self._reports.events
-        self._metrics.bound(self._clock() - self.waiting[pod.uid].since)
+    def _announce(self, decision: Decision, since: float) -> None:
+        pod, node = decision.pod, decision.node
+        said = "Scheduled", f"Successfully assigned {pod} to {node.name}"
         if decision.bound:
-            events.normal(pod, "Allocated", f"Allocated hardware to {pod} on {node.name}")
-        else:
-            events.normal(pod, "Scheduled", f"Successfully assigned {pod} to {node.name}")
+            said = "Allocated", f"Allocated hardware to {pod} on {node.name}"
+        self.effects += Timing("bound", self.clock() - since), Event(pod, *said)
         has_gpus = any(group.gpus for group in decision.placement.allocation.groups)
         if has_gpus and (rival := handover.rival_plugin(node)):
-            events.warning(pod, "DevicePluginConflict", rival)
-
-    def _is_open(self, decision: Decision) -> bool:
-        return self.decisions.get(decision.pod.uid) is decision
+            self.effects.append(Event(pod, "DevicePluginConflict", rival, warning=True))
 
     def _stop_scheduling(self, uid: str) -> None:
-        if self.waiting.pop(uid, None):
-            self.decisions.pop(uid, None)
-            self.queue.remove(uid)
-            self._reports.forget(uid)
-            if self.preemptor.lift(uid):
-                self.wake()
+        if self.queue.remove(uid):
+            self.effects.append(Forget(uid))
+            self.lift(uid)

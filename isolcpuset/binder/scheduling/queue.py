@@ -1,107 +1,184 @@
-"""The order in which unbound pods get their turn."""
+"""The pods that await a node or an allocation: the phase of each, and the order of their turns."""
 
 import heapq
 import itertools
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from isolcpuset.kube.watch import Identity
+from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.placement.cache.cache import Placement
+from isolcpuset.placement.model.node import Node
+from isolcpuset.placement.model.pod import Pod
+from isolcpuset.serving.backoff import Backoff
+from isolcpuset.translators.applications import Application, Source
+
+FREE_MESSAGES = 5  # each later change of reason waits twice as long as the one before
+LONGEST_SILENCE = 300.0
 
 
-class _Entry(NamedTuple):
-    rank: int  # the priority, negated
-    ticket: int
-    uid: str
+class Phase(Enum):
+    """Only an ACTIVE pod is decided on, so every other phase leads back to it, or to BACKOFF."""
+
+    ACTIVE = auto()  # awaits its turn
+    LOADING = auto()  # its ConfigMap is being read
+    UNSCHEDULABLE = auto()  # fits nowhere, until the cluster changes
+    NOMINATED = auto()  # likewise, while room is being made for it
+    BACKOFF = auto()  # after a failure, which no change in the cluster is known to cure
+    BINDING = auto()  # holds its hardware, until the watch shows the Binding or that fails
+
+    __hash__ = object.__hash__  # an Enum's own is written in Python
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    pod: Identity
+    placement: Placement
+    node: Node  # as it was when chosen
+    annotations: dict[str, str]
+    bound: bool  # already, by another scheduler
+
+
+@dataclass(slots=True, eq=False)
+class QueuedPod:
+    pod: Pod
+    manifest: PodManifest  # as last seen
+    since: float
+    source: Source | None = None  # of its application's configuration
+    edits: int = 0
+    # Only `Queue.transition` writes these.
+    phase: Phase = Phase.ACTIVE
+    decision: Decision | None = None  # while BINDING
+    ticket: int = -1  # a heap's entry with any other is dead
+    backoff: Backoff = field(default_factory=lambda: Backoff(first=1.0))
+    # What earlier turns found out.
+    application: Application | None = None
+    files: Mapping[str, str] | None = None  # that it was made of
+    next_load: float = 0.0
+    excluded: dict[str, tuple[Node, str]] = field(default_factory=dict)  # by name, with the cause
+    searched: frozenset[Hashable] = frozenset()
+    conflicts: int = 0  # Bindings that lost to a change of the pod
+    next_post_filter: float = 0.0  # before this, a retry neither explains nor preempts
+    # What it has been told.
+    message: str = ""
+    nominated: str = ""  # a node
+    messages: int = 0
+    next_message: float = 0.0
+    has_news: bool = False  # a newer message is being held back
+
+    @property
+    def identity(self) -> Identity:
+        meta = self.manifest.metadata
+        return Identity(meta.uid, meta.name, meta.namespace, meta.resource_version)
+
+    def tell(self, message: str, now: float) -> None:
+        self.has_news = message != self.message and now < self.next_message
+        if message != self.message and not self.has_news:
+            self.message = message
+            self.messages += 1
+            if (excess := self.messages - FREE_MESSAGES) >= 0:
+                self.next_message = now + min(2.0 ** min(excess, 16), LONGEST_SILENCE)
+
+
+_Entry = tuple[float, int, str]  # a rank or a time, a ticket, and a UID
 
 
 class Queue:
-    """Pods by UID. Each is fresh, woken for a retry, or parked until the cluster changes.
+    """The highest priority goes first, then the pod that has been ACTIVE longest.
 
-    The highest priority goes first, then the one that has been ready longest. Retries go in rounds,
-    so pods that are woken again and again cannot starve one of lower priority.
+    Retries go in rounds, so that pods that are woken again and again starve no lower priority.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.pods: dict[str, QueuedPod] = {}
+        self.in_phase: dict[Phase, dict[str, QueuedPod]] = {phase: {} for phase in Phase}
+        self._clock = clock
+        self._woken_by_pods: dict[str, QueuedPod] = {}
         self._fresh: list[_Entry] = []
-        self._woken: list[_Entry] = []
+        self._retries: list[_Entry] = []
         self._next_round: list[_Entry] = []
-        self._tickets: dict[str, int] = {}  # a heap entry with any other ticket is dead
-        self._parked: dict[str, int] = {}  # priorities
-        self._sociable: set[str] = set()
-        self._alarms: list[tuple[float, str]] = []
-        self._alarm_of: dict[str, float] = {}
-        self._counter = itertools.count()
+        self._alarms: list[_Entry] = []
+        self._tickets = itertools.count()
 
-    @property
-    def ready(self) -> int:
-        return len(self._tickets)
+    def add(self, queued: QueuedPod) -> None:
+        self.pods[queued.pod.uid] = queued
+        self.transition(queued, Phase.ACTIVE)
 
-    @property
-    def parked(self) -> int:
-        return len(self._parked)
+    def remove(self, uid: str) -> QueuedPod | None:
+        if queued := self.pods.pop(uid, None):
+            self._leave(queued)
+        return queued
 
-    def push(self, uid: str, priority: int) -> None:
-        """Make a pod fresh."""
-        self._enter(self._fresh, uid, priority)
+    def transition(
+        self,
+        queued: QueuedPod,
+        phase: Phase,
+        *,
+        decision: Decision | None = None,
+        retry: bool = False,
+        until: float = math.inf,
+    ) -> None:
+        """`retry` is for ACTIVE. A pod that is left to wait becomes ACTIVE again at `until`."""
+        assert queued.phase is Phase.ACTIVE or phase in (Phase.ACTIVE, Phase.BACKOFF)
+        assert (phase is Phase.BINDING) == (decision is not None)
+        pod = queued.pod
+        self._leave(queued)
+        queued.phase, queued.decision, queued.ticket = phase, decision, next(self._tickets)
+        self.in_phase[phase][pod.uid] = queued
+        if phase is Phase.ACTIVE:
+            heap = self._next_round if retry else self._fresh
+            heapq.heappush(heap, (-pod.priority, queued.ticket, pod.uid))
+        elif phase is Phase.BACKOFF and until == math.inf:
+            until = self._clock() + queued.backoff.next()
+        elif phase in (Phase.UNSCHEDULABLE, Phase.NOMINATED):
+            if queued.has_news and queued.next_message > self._clock():
+                until = min(until, queued.next_message)
+            until = min(until, queued.next_load) if queued.source else until
+            if pod.wakes_on_pod_add:
+                self._woken_by_pods[pod.uid] = queued
+        if until < math.inf:
+            heapq.heappush(self._alarms, (until, queued.ticket, pod.uid))
 
-    def has_next(self, *, retries: bool) -> bool:
-        return self._next_heap(retries) is not None
+    def wake(self, *, pod_added: bool = False) -> None:
+        """Retry the pods that a change in the cluster may have helped."""
+        if pod_added:
+            waiting = [*self._woken_by_pods.values()]
+        else:
+            waiting = [*self.in_phase[Phase.UNSCHEDULABLE].values()]
+            waiting += self.in_phase[Phase.NOMINATED].values()
+        for queued in waiting:
+            self.transition(queued, Phase.ACTIVE, retry=True)
 
-    def pop(self, *, retries: bool) -> str | None:
-        """Without `retries`, woken pods stay where they are."""
-        heap = self._next_heap(retries)
-        if heap is None:
-            return None
-        uid = heapq.heappop(heap).uid
-        del self._tickets[uid]
-        return uid
+    def ring(self) -> float | None:
+        """Retry the pods whose time has come, and return the seconds until the next one's."""
+        if len(self._alarms) > 2 * len(self.pods) + 1024:
+            self._alarms = sorted(filter(self._owner, self._alarms))
+        while queued := self._first(self._alarms):
+            if (seconds := self._alarms[0][0] - self._clock()) > 0:
+                return seconds
+            self.transition(queued, Phase.ACTIVE, retry=True)
+        return None
 
-    def park(self, uid: str, priority: int, *, sociable: bool = False) -> None:
-        """A sociable pod is one that another pod's arrival may help."""
-        self._parked[uid] = priority
-        if sociable:
-            self._sociable.add(uid)
+    def peek(self, *, retries: bool) -> QueuedPod | None:
+        """The next pod, which keeps its place until its `transition`."""
+        if retries and not self._first(self._retries):
+            self._retries, self._next_round = self._next_round, []
+        heaps = (self._fresh, self._retries) if retries else (self._fresh,)
+        return self._first(min(filter(self._first, heaps), key=lambda heap: heap[0], default=[]))
 
-    def wake(self) -> None:
-        for uid, priority in list(self._parked.items()):
-            self._enter(self._next_round, uid, priority)
+    def _leave(self, queued: QueuedPod) -> None:
+        self.in_phase[queued.phase].pop(queued.pod.uid, None)
+        self._woken_by_pods.pop(queued.pod.uid, None)
 
-    def wake_sociable(self) -> None:
-        for uid in sorted(self._sociable):
-            self._enter(self._next_round, uid, self._parked[uid])
-
-    def set_alarm(self, uid: str, due: float) -> None:
-        """A pod has one alarm: the earliest that it was given."""
-        if due < self._alarm_of.get(uid, float("inf")):
-            self._alarm_of[uid] = due
-            heapq.heappush(self._alarms, (due, uid))
-
-    def next_alarm(self) -> float | None:
-        return self._alarms[0][0] if self._alarms else None
-
-    def ring(self, now: float) -> None:
-        while self._alarms and self._alarms[0][0] <= now:
-            due, uid = heapq.heappop(self._alarms)
-            if self._alarm_of.get(uid) == due:
-                del self._alarm_of[uid]
-                if uid in self._parked:
-                    self._enter(self._next_round, uid, self._parked[uid])
-
-    def remove(self, uid: str) -> None:
-        for pods in (self._tickets, self._parked, self._alarm_of):
-            pods.pop(uid, None)
-        self._sociable.discard(uid)
-
-    def _enter(self, heap: list[_Entry], uid: str, priority: int) -> None:
-        self._parked.pop(uid, None)
-        self._sociable.discard(uid)
-        ticket = self._tickets[uid] = next(self._counter)
-        heapq.heappush(heap, _Entry(-priority, ticket, uid))
-
-    def _next_heap(self, retries: bool) -> list[_Entry] | None:
-        if retries and not self._is_live(self._woken):
-            self._woken, self._next_round = self._next_round, []
-        heaps = (self._fresh, self._woken) if retries else (self._fresh,)
-        return min(filter(self._is_live, heaps), key=lambda heap: heap[0], default=None)
-
-    def _is_live(self, heap: list[_Entry]) -> bool:
-        while heap and self._tickets.get(heap[0].uid) != heap[0].ticket:
+    def _first(self, heap: list[_Entry]) -> QueuedPod | None:
+        while heap:
+            if queued := self._owner(heap[0]):
+                return queued
             heapq.heappop(heap)
-        return bool(heap)
+        return None
+
+    def _owner(self, entry: _Entry) -> QueuedPod | None:
+        queued = self.pods.get(entry[2])
+        return queued if queued and queued.ticket == entry[1] else None

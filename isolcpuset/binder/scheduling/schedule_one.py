@@ -1,156 +1,194 @@
-"""Whose turn it is, and whether that pod is placed, refused or given victims. It does no I/O."""
+"""The scheduling cycle: the next pod is placed, refused or given victims. It does no I/O."""
 
 import logging
-import time
-from collections.abc import Callable
+import math
+from collections.abc import Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from isolcpuset.api.annotations import GRANTED_TO_ANNOTATION
-from isolcpuset.binder.metrics import Metrics
-from isolcpuset.binder.scheduling.nominator import Nomination
-from isolcpuset.binder.scheduling.pods import STUDY_INTERVAL, Decision, Reading, State
-from isolcpuset.binder.scheduling.queued_pod import QueuedPod
+from isolcpuset.binder.scheduling.effects import Forget, Load, Timing
+from isolcpuset.binder.scheduling.pods import POST_FILTER_INTERVAL, Pods
+from isolcpuset.binder.scheduling.queue import Decision, Phase, QueuedPod
 from isolcpuset.errors import InputError
 from isolcpuset.manifests import handover
-from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.pods import SCHEDULER_NAME
+from isolcpuset.placement.allocator.budget import DECISION_STEPS
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
 from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.plugins.interface import Check
 from isolcpuset.serving.ratelimit import TokenBucket
+from isolcpuset.translators.base import NodeError
 
 log = logging.getLogger(__name__)
 
-# Refusals may take this many seconds at a stretch, and this share of the time after that. Beyond
-# it, pods that were refused before wait, and new ones are tried without explaining or preempting.
+# Refusals and slow decisions may take this many seconds at a stretch, and this share of the time
+# after that. Beyond it retries wait, and new pods get a short try, with no post-filter.
 PATIENCE, PATIENCE_SHARE = 0.25, 0.25
+SLOW_SECONDS = 0.02
+SHORT_TRY_STEPS = 3000
+SEARCH_AGAIN_SECONDS = 30.0  # once every node has had a share of the budget
+TOLD_OF_EXCLUSIONS = 8
 
-Outcome = Decision | Nomination | Reading | None
 
-
-class Turns:
-    def __init__(
-        self,
-        state: State,
-        config: Config,
-        metrics: Metrics,
-        clock: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._state, self._config, self._metrics, self._clock = state, config, metrics, clock
-        self._cache, self._preemptor, self._queue = state.cache, state.preemptor, state.queue
-        self._patience = TokenBucket(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=clock)
+class Scheduler:
+    def __init__(self, pods: Pods) -> None:
+        self._pods, self._clock = pods, pods.clock
+        self._cache, self._nominator, self._queue = pods.cache, pods.nominator, pods.queue
+        self._patience = TokenBucket(burst=PATIENCE, per_second=PATIENCE_SHARE, clock=pods.clock)
 
     def idle_for(self) -> float | None:
-        """Seconds until `decide` has something to do, or None if only a change can bring that."""
-        now = self._clock()
-        self._queue.ring(now)
-        if self._queue.has_next(retries=False):
+        """Seconds until there is a pod to schedule, or None if only a change can bring one."""
+        alarm = self._queue.ring()
+        if self._queue.peek(retries=False):
             return 0.0
-        if self._queue.has_next(retries=True):
-            return self._patience.delay()
-        alarm = self._queue.next_alarm()
-        return None if alarm is None else alarm - now
+        return self._patience.delay() if self._queue.peek(retries=True) else alarm
 
-    def decide(self) -> Outcome:
-        """Give the next pod its turn. It is booked, or parked, perhaps with victims to evict."""
-        start, patient = self._clock(), not self._patience.delay()
-        uid = self._queue.pop(retries=patient)
-        if uid is None:
-            return None
-        waiting = self._state.waiting[uid]
-        if start < waiting.next_try:
-            self._state.park(waiting, alarm=waiting.next_try)
-            return None
-        if waiting.source and start >= waiting.next_reading:
-            waiting.next_try = float("inf")
-            return Reading(waiting, waiting.pod, waiting.source)
+    def schedule_one(self) -> None:
+        """Whatever goes wrong in here costs only the pod whose turn it is."""
+        pods, start, patient = self._pods, self._clock(), not self._patience.delay()
+        if (queued := self._queue.peek(retries=patient)) is None:
+            return
+        if queued.source and start >= queued.next_load:
+            self._queue.transition(queued, Phase.LOADING)
+            pods.effects.append(Load(queued, queued.source, queued.edits))
+            return
+        failed = False
         try:
-            outcome = self._turn(waiting, study=patient and start >= waiting.next_study)
+            self._cycle(queued, patient=patient)
+        except NodeError as error:  # that node is now excluded, and the next is tried
+            if len(queued.excluded) == TOLD_OF_EXCLUSIONS:
+                pods.tell(queued, str(error))
+            self._queue.transition(queued, Phase.ACTIVE, retry=True)
         except InputError as error:
-            self._state.set_back(waiting, str(error))
-            return None
-        # A bug, but dying would meet the same pod at every restart.
-        except Exception:
-            log.exception("pod %s: the matcher failed", waiting.identity)
-            self._state.tell(waiting, "the binder failed on this pod; its log has the details")
-            self._state.park(waiting)
-            return None
+            pods.back_off(queued, str(error))
+        except Exception:  # a bug, but dying would meet the same pod at every restart
+            log.exception("pod %s: deciding on it failed", queued.identity)
+            pods.back_off(queued, "the binder failed on this pod; its log has the details")
+            failed = True
         spent = self._clock() - start
-        self._metrics.decided("placed" if isinstance(outcome, Decision) else "refused", spent)
-        if outcome is None:
+        pods.effects.append(
+            Timing("placed" if queued.decision else "failed" if failed else "refused", spent)
+        )
+        if not queued.decision or spent > SLOW_SECONDS:
             self._patience.spend(spent)
-        return outcome
 
-    def _turn(self, waiting: QueuedPod, *, study: bool) -> Decision | Nomination | None:
-        pod, now = waiting.pod, self._clock()
-        if waiting.application:
-            pod = waiting.application.apply(pod)
-        if not pod.node:
-            pod = self._state.storage.resolve(pod)
-        if refusal := self._shared_refusal(pod):
-            waiting.nominated = ""
-            self._state.tell(waiting, refusal.message)
-            self._state.park(waiting)
-            return None
-        hold = self._preemptor.lift(pod.uid)
-        outcome = schedule(self._cache, pod, explain=study and not hold)
-        if isinstance(outcome, Placement):
-            if hold:
-                self._state.wake()
-            return self._assume(waiting, pod, outcome)
-        if hold and now < hold.until:
-            self._preemptor.restore(hold)
-            self._state.park(waiting, alarm=now + STUDY_INTERVAL if not hold.awaited else None)
-            return None
-        if hold:
-            self._state.wake()
-        if hold or not study:
-            self._state.park(waiting, alarm=max(now, waiting.next_study))
-            return None
-        waiting.next_study = now + STUDY_INTERVAL
-        return self._refuse(waiting, pod, outcome)
+    def _cycle(self, queued: QueuedPod, *, patient: bool) -> None:
+        pods, pod, now = self._pods, self._resolved(queued), self._clock()
+        nomination = self._nominator.nominations.get(pod.uid)
+        if not nomination and (shared := self._shared_refusal(pod)):
+            queued.nominated = ""
+            pods.tell(queued, shared.message)
+            self._queue.transition(queued, Phase.UNSCHEDULABLE)
+            return
+        post_filter = patient and now >= queued.next_post_filter and not nomination
+        steps = DECISION_STEPS if patient or nomination else SHORT_TRY_STEPS
+        if (refusal := self._reserve([(queued, pod)], steps, explain=post_filter)) is None:
+            return
+        if nomination and now < nomination.until:
+            until = math.inf if nomination.awaited else now + POST_FILTER_INTERVAL
+            self._queue.transition(queued, Phase.NOMINATED, until=until)
+        elif post_filter:
+            self._post_filter(queued, pod, refusal)
+        else:
+            pods.lift(pod.uid)
+            self._queue.transition(queued, Phase.UNSCHEDULABLE, until=queued.next_post_filter)
+
+    def _reserve(
+        self, gang: Sequence[tuple[QueuedPod, Pod]], steps: int, *, explain: bool
+    ) -> Unschedulable | None:
+        """Book all of the pods, or none. A lone pod is a gang of one."""
+        decisions = []
+        with self._cache.transaction() as transaction:
+            for queued, pod in gang:
+                if pod.uid in self._nominator.nominations:
+                    transaction.forget(pod.uid)
+                within, searched = self._within(queued), queued.searched
+                outcome = schedule(
+                    self._cache, pod, within=within, searched=searched, steps=steps, explain=explain
+                )
+                if isinstance(outcome, Unschedulable):
+                    return outcome
+                decisions.append(self._decision(queued, pod, outcome))
+                transaction.assume(pod, outcome)
+            transaction.commit()
+        for (queued, pod), decision in zip(gang, decisions, strict=True):
+            self._queue.transition(queued, Phase.BINDING, decision=decision)
+            self._pods.effects += Forget(pod.uid), decision
+            self._nominator.saw(pod)
+            if self._nominator.nominations.pop(pod.uid, None):
+                self._pods.wake()
+        return None
+
+    def _post_filter(self, queued: QueuedPod, pod: Pod, refusal: Unschedulable) -> None:
+        """Say why the pod fits nowhere, and find it victims."""
+        pods, nominator, config = self._pods, self._nominator, self._pods.config
+        # Nobody is evicted while there are nodes left to search.
+        unfinished = refusal.cut_short not in (None, queued.searched)
+        may_preempt = config.binder.preemption and nominator.may_help(pod) and not unfinished
+        nomination = None
+        if may_preempt and (nomination := nominator.find(pod, self._within(queued), self._clock())):
+            self._decision(queued, pod, nomination.placement)  # nor for a Binding that must fail
+            nominator.add(nomination)
+        pods.failures += 1
+        queued.next_post_filter = soon = self._clock() + POST_FILTER_INTERVAL
+        queued.searched = (unfinished and refusal.cut_short) or frozenset()
+        queued.nominated = nomination.placement.node if nomination else ""
+        pods.tell(queued, refusal.message)
+        if nomination:
+            for other in nomination.displaced:
+                pods.activate(other.uid)
+            if nomination.victims:
+                pods.effects.append(nomination)
+            self._queue.transition(queued, Phase.NOMINATED if nomination.awaited else Phase.ACTIVE)
+            return
+        # No event tells when a quiet period ends, or a pod becomes one that may be evicted.
+        resting = config.placement.gpu_quiet_seconds and pod.request.gpus
+        shielded = may_preempt and (self._queue.in_phase[Phase.BINDING] or nominator.spared)
+        until = math.inf
+        if unfinished or resting or shielded:
+            until = soon
+        elif refusal.cut_short is not None:
+            until = self._clock() + SEARCH_AGAIN_SECONDS
+        elif not (pod.wakes_on_pod_add or queued.excluded):
+            pods.last_refused = pod, refusal
+        self._queue.transition(queued, Phase.UNSCHEDULABLE, until=until)
+
+    def _resolved(self, queued: QueuedPod) -> Pod:
+        pod = queued.application.apply(queued.pod) if queued.application else queued.pod
+        return self._pods.storage.resolve(pod)
 
     def _shared_refusal(self, pod: Pod) -> Unschedulable | None:
         """Replicas come one after another, and share a refusal until something is freed."""
-        if self._state.last_refused is None or pod.uid in self._preemptor.holds:
+        if self._pods.last_refused is None:
             return None
-        last, refusal = self._state.last_refused
+        last, refusal = self._pods.last_refused
         return refusal if replace(last, uid=pod.uid, name=pod.name) == pod else None
 
-    def _assume(self, waiting: QueuedPod, pod: Pod, placement: Placement) -> Decision:
-        node = self._cache.node(placement.node)
-        assert node is not None
-        own = waiting.manifest.metadata.annotations
-        annotations = handover.annotations_for(
-            own, pod.namespace, node, placement.allocation, self._config
-        )
-        if waiting.application:
-            annotations |= waiting.application.annotations(placement.allocation, node)
-        if waiting.manifest.spec.scheduler_name != SCHEDULER_NAME:
-            annotations[GRANTED_TO_ANNOTATION] = pod.uid
-        decision = Decision(waiting.identity, placement, node, annotations, bool(pod.node))
-        self._state.assume(pod, decision)
-        return decision
+    def _within(self, queued: QueuedPod) -> list[Check]:
+        """A node that the pod's configuration failed on is left out until it changes."""
+        if not queued.excluded:
+            return []
+        table, node_of = self._cache.table(), self._cache.node
+        queued.excluded = {n: e for n, e in queued.excluded.items() if node_of(n) is e[0]}
+        passing = np.ones(len(table), dtype=bool)
+        passing[[table.rows[name] for name in queued.excluded]] = False
+        _, example = next(iter(queued.excluded.values()), (None, ""))
+        return [Check(passing, f"node(s) could not fill in the pod's configuration ({example})")]
 
-    def _refuse(self, waiting: QueuedPod, pod: Pod, refusal: Unschedulable) -> Nomination | None:
-        self._state.failures += 1
-        may_preempt = self._config.binder.preemption and self._preemptor.may_help(pod)
-        hold = self._preemptor.hold(pod, self._clock()) if may_preempt else None
-        waiting.nominated = hold.placement.node if hold else ""
-        self._state.tell(waiting, refusal.message)
-        # No event tells when a quiet period ends, or a pod becomes one that may be evicted.
-        resting = self._config.placement.gpu_quiet_seconds and pod.request.gpus
-        shielded = self._state.decisions or self._preemptor.spared
-        again = resting or (may_preempt and not hold and shielded)
-        if hold:
-            for other in hold.displaced:
-                self._queue.push(other.uid, other.priority)
-            if not hold.awaited:
-                hold.until = 0.0
-                self._queue.push(pod.uid, pod.priority)
-                return hold
-        elif not (again or pod.wakes_on_pod_add):
-            self._state.last_refused = pod, refusal
-        self._state.park(waiting, alarm=self._clock() + STUDY_INTERVAL if again else None)
-        return hold
+    def _decision(self, queued: QueuedPod, pod: Pod, placement: Placement) -> Decision:
+        node, allocation = self._cache.node(placement.node), placement.allocation
+        assert node is not None
+        own, config = queued.manifest.metadata.annotations, self._pods.config
+        annotations = handover.annotations_for(own, pod.namespace, node, allocation, config)
+        if queued.application:
+            try:
+                annotations |= queued.application.annotations(allocation, node)
+            except NodeError as error:
+                queued.excluded[node.name] = node, str(error)
+                raise
+        if queued.manifest.spec.scheduler_name != SCHEDULER_NAME:
+            annotations[GRANTED_TO_ANNOTATION] = pod.uid
+        return Decision(queued.identity, placement, node, annotations, bool(pod.node))

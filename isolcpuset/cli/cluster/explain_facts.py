@@ -11,14 +11,11 @@ from isolcpuset.api.annotations import REQUEST_ANNOTATION, TYPE_ANNOTATION
 from isolcpuset.cli.cluster.offline_cache import cache_of, keyed
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.files import Objects, furnish
-from isolcpuset.manifests.handover import objection
 from isolcpuset.manifests.pods import (
     SCHEDULER_NAME,
     PodManifest,
-    lacks_allocation,
-    to_pod,
-    with_request,
 )
+from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.nearest import nearest_misses
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
@@ -33,7 +30,7 @@ Facts = dict[str, Any]
 
 def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     # Gates are noted apart, so that the rest can say what will happen when they lift.
-    pod = to_pod(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
+    pod = prepare(replace(manifest, spec=replace(manifest.spec, scheduling_gates=())))
     notes = list(_notes(manifest, config.binder.scheduler_names))
     facts: Facts = {"pod": pod.key, "state": "finished", "notes": notes}
     if pod.finished:
@@ -41,18 +38,15 @@ def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     cache = cache_of(objects, config.placement)
     pod = keyed(furnish(cache, objects.surroundings).resolve(pod))
     if not pod.node:
-        return facts | {"state": "waiting"} | _prospects(cache, _vetted(pod, manifest))
+        return facts | {"state": "waiting"} | _prospects(cache, pod)
     node = cache.node(pod.node)
     notes += _doubts(pod, node)
-    if lacks_allocation(manifest.metadata.annotations) and not pod.terminating:
-        notes.append(_awaited(cache, _vetted(with_request(pod, manifest.metadata), manifest)))
+    if manifest.awaits_allocation and not pod.problem:
+        notes.append(_awaited(cache, pod))
     strays = cache.strays(pod.node).get(pod.key, []) if node else []
-    return facts | {"state": "bound"} | _seat(cache, pod.node, pod.allocation) | {"strays": strays}
-
-
-def _vetted(pod: Pod, manifest: PodManifest) -> Pod:
-    problem = pod.problem or objection(manifest.metadata.annotations, pod.request)
-    return replace(pod, problem=problem)
+    return (
+        facts | {"state": "bound"} | _placed(cache, pod.node, pod.allocation) | {"strays": strays}
+    )
 
 
 def _notes(manifest: PodManifest, scheduler_names: Collection[str]) -> Iterator[str]:
@@ -93,16 +87,18 @@ def _awaited(cache: Cache, pod: Pod) -> str:
 def _prospects(cache: Cache, pod: Pod) -> Facts:
     outcome = schedule(cache, pod)
     if isinstance(outcome, Placement):
-        return _seat(cache, outcome.node, outcome.allocation)
+        return _placed(cache, outcome.node, outcome.allocation)
     misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(cache, pod)]
     facts: Facts = {"node": None, "reason": outcome.message, "nearest": misses, "eviction": None}
     if eviction := cheapest_eviction(cache, pod, lambda other: other.priority <= pod.priority):
         victims = [{"pod": victim.key, "priority": victim.priority} for victim in eviction.victims]
-        facts["eviction"] = {"victims": victims} | _seat(cache, eviction.node, eviction.allocation)
+        facts["eviction"] = {"victims": victims} | _placed(
+            cache, eviction.node, eviction.allocation
+        )
     return facts
 
 
-def _seat(cache: Cache, name: str, allocation: Allocation | None) -> Facts:
+def _placed(cache: Cache, name: str, allocation: Allocation | None) -> Facts:
     node = cache.node(name)
     groups = allocation.groups if allocation else ()
     return {

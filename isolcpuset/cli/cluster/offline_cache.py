@@ -1,10 +1,10 @@
-"""The binder's books, rebuilt from a snapshot for `explain` and `fleet`."""
+"""The binder's cache, rebuilt from a snapshot for `explain` and `fleet`."""
 
 from msgspec.structs import replace
 
 from isolcpuset.manifests.files import Objects
 from isolcpuset.manifests.nodes import to_node
-from isolcpuset.manifests.pods import to_pod
+from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
@@ -22,5 +22,5 @@ def cache_of(objects: Objects, settings: Settings) -> Cache:
         cache.set_node(to_node(node))
     for pod in objects.pods:
         if pod.spec.node_name:
-            cache.confirm(keyed(to_pod(pod)))
+            cache.confirm(keyed(prepare(pod)))
     return cache

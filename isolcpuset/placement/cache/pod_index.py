@@ -193,22 +193,26 @@ class PodIndex:
     def count(self, query: Query, charge: Callable[[int], None]) -> PodCounts:
         """The least recently used is forgotten, and recounted from the index if it comes back.
 
-        `charge` is told the comparisons that counting will take, and may raise.
+        `charge` is told the comparisons, and may raise. A count that is kept is charged last,
+        so that a decision that runs out of budget leaves less to do for the next.
         """
         self._catch_up()
-        if (entry := self._kept.pop(query, None)) is None:
-            entry = PodCounts(), self._uids.rarest(query.anchors())
-            candidates, weight = self._uids.under(entry[1]), query.weight
-            charge(len(candidates) * weight)
-            for pod in _selected(query, [self._counted[u] for u in candidates], self.namespaces):
-                entry[0].add(pod, 1)
-            if weight > MAX_KEPT_WEIGHT:
-                return entry[0]
-            self._queries.add(query, entry[1])
-        self._kept[query] = entry
-        if len(self._kept) > MAX_QUERIES:
-            self._forget(next(iter(self._kept)))
-        return entry[0]
+        if entry := self._kept.pop(query, None):
+            self._kept[query] = entry
+            return entry[0]
+        counts, anchor = PodCounts(), self._uids.rarest(query.anchors())
+        candidates, is_kept = self._uids.under(anchor), query.weight <= MAX_KEPT_WEIGHT
+        if not is_kept:
+            charge(len(candidates) * query.weight)
+        for pod in _selected(query, [self._counted[uid] for uid in candidates], self.namespaces):
+            counts.add(pod, 1)
+        if is_kept:
+            self._queries.add(query, anchor)
+            self._kept[query] = counts, anchor
+            if len(self._kept) > MAX_QUERIES:
+                self._forget(next(iter(self._kept)))
+        charge(len(candidates) * MAX_KEPT_WEIGHT)
+        return counts
 
     def _reset(self) -> None:
         self._stale: set[str] | None = None

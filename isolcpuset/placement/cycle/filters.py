@@ -51,10 +51,15 @@ ROOM_FILTERS = unknown_holders, node_resources
 
 
 class Filtered(CycleState):
-    """Making one may raise OutOfBudget, and so may asking about a node `without` some pods."""
+    """`within` are the caller's own checks. Any filter may raise OutOfBudget."""
 
     def __init__(
-        self, cache: Cache, pod: Pod, budget: Budget, rules: Sequence[Filter] = POD_FILTERS
+        self,
+        cache: Cache,
+        pod: Pod,
+        budget: Budget,
+        within: Sequence[Check] = (),
+        rules: Sequence[Filter] = POD_FILTERS,
     ) -> None:
         super().__init__(cache, pod, budget)
         self._rules = rules
@@ -62,6 +67,9 @@ class Filtered(CycleState):
         asks = pod.tolerations, pod.groups, tuple(pod.node_selector.items()), pod.node_affinity
         key = asks, request.cpu_model, request.gpu_model, request.gpus
         self._by_node = self.table.remember(key, self._filter_nodes)
+        if within:
+            self._by_node = self._by_node.copy()
+            self._by_node.keep(*within)
         self._checks = self._run(())
         self.result = self._narrowed(self._by_node, self._checks)
 

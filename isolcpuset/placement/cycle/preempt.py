@@ -32,6 +32,7 @@ from isolcpuset.placement.cycle.preempt_bounds import (
 from isolcpuset.placement.cycle.schedule import plain_steps
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
+from isolcpuset.placement.plugins.interface import Check
 
 # A step is one pod added to a set and summed. Running the filters takes about as long as 25.
 ATTEMPT_STEPS = 25
@@ -57,6 +58,7 @@ def cheapest_eviction(
     may_evict: Callable[[Pod], bool],
     *,
     allowed: Callable[[Sequence[Pod]], bool] = lambda victims: True,
+    within: Sequence[Check] = (),
 ) -> Eviction | None:
     """Minimise (highest victim priority, victims, GPUs they hold, node name, GPU indexes).
 
@@ -69,7 +71,7 @@ def cheapest_eviction(
         return None
     search = None
     with suppress(OutOfBudget):
-        search = _Search(cache, pod, allowed)
+        search = _Search(Filtered(cache, pod, Budget(ALL_STEPS), within), allowed)
         search.run(evictable)
     return search.best if search else None
 
@@ -83,10 +85,10 @@ class _OutOfStepsError(Exception):
 
 
 class _Search:
-    def __init__(self, cache: Cache, pod: Pod, allowed: Callable[[Sequence[Pod]], bool]) -> None:
+    def __init__(self, state: Filtered, allowed: Callable[[Sequence[Pod]], bool]) -> None:
+        cache, pod = state.cache, state.pod
         self._cache, self._pod, self._allowed = cache, pod, allowed
-        self._budget = Budget(ALL_STEPS)
-        self._state = state = Filtered(cache, pod, self._budget)
+        self._state, self._budget = state, state.budget
         self._bounds = Bounds(pod, state.minds if state.counted else None)
         # Reservations and rules on other pods set apart nodes that look alike.
         self._sharing = not (cache.settings.reservations or state.counted)

@@ -51,7 +51,7 @@ def schedule(
         return Unschedulable("no nodes available to schedule pods")
     scores.observe(cache, pod)
     try:
-        search = _NodeSearch(Filtered(cache, pod, Budget(steps)), within, searched)
+        search = _NodeSearch(Filtered(cache, pod, Budget(steps), within), searched)
         if placement := search.run():
             return placement
     except OutOfBudget:  # what was counted is kept, so the next try gets further
@@ -79,7 +79,9 @@ def _allocate_on(cache: Cache, pod: Pod, name: str) -> Placement | Unschedulable
             groups=node.groups,
             request=pod.request,
         )
-        outcome = Filtered(cache, bare, Budget(), ROOM_FILTERS).attempt(cache.table().rows[name])
+        outcome = Filtered(cache, bare, Budget(), (), ROOM_FILTERS).attempt(
+            cache.table().rows[name]
+        )
         if isinstance(outcome, Allocation):
             return Placement(name, outcome)
         why = ", ".join(outcome.causes)
@@ -94,15 +96,12 @@ def _unschedulable(
 
 
 class _NodeSearch:
-    def __init__(
-        self, state: Filtered, within: Sequence[Check], searched: frozenset[Hashable]
-    ) -> None:
+    def __init__(self, state: Filtered, searched: frozenset[Hashable]) -> None:
         self._state, self._table, self._pod = state, state.table, state.pod
         self._fit, self._searched = HardwareFit(state), searched
         self._complete: dict[Hashable, bool] = {}  # by `_likeness`, of the searches that failed
         self._misfits = np.zeros(len(self._table), dtype=bool)
         self.result = state.result.copy()
-        self.result.keep(*within)
         self.cut_short: frozenset[Hashable] | None = None
 
     def run(self) -> Placement | None:

@@ -31,7 +31,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     spread: tuple[SpreadRule, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
     claims: tuple[str, ...] = ()  # names of PersistentVolumeClaims
-    ephemeral_claims: tuple[str, ...] = ()  # those of them that the pod must own
+    ephemeral_claims: frozenset[str] = frozenset()  # those of them that the pod must own
     exclusive_claims: tuple[str, ...] = ()  # ReadWriteOncePod; known once they are resolved
     volume_affinity: tuple[VolumeAffinity, ...] = ()  # likewise
     tolerations: tuple[Toleration, ...] = ()
