@@ -1,6 +1,7 @@
 """The real binder process, with its least rights, against the real API server."""
 
 import json
+import re
 import signal
 from collections import Counter
 
@@ -231,7 +232,7 @@ def test_a_pod_recreated_while_the_watch_is_down(sandbox):
     sandbox.plane.restart_apiserver()  # its watch cache now starts after both changes
     binder.process.send_signal(signal.SIGCONT)
     assert len(gpus(sandbox.wait_bound("web-0")[1])) == 8
-    assert binder.log.read_text().count("of them to bind") >= 2
+    assert len(re.findall(r"listed \d+ pods", binder.log.read_text())) >= 2
 
 
 def test_a_late_delete_of_the_old_uid_changes_nothing(sandbox):

@@ -143,3 +143,4 @@ PAIRS_OF_ALIASES = (
     f"groups: !!pairs [{{k: [&a {'x' * 99}, &b [{'*a, ' * 100}], &c [{'*b, ' * 100}],"
     f" [{'*c, ' * 95}]]}}]"
 )
+TAGGED_REQUESTS = {"huge-set": HUGE_SET, "pairs": PAIRS_OF_ALIASES}

@@ -131,6 +131,11 @@ class Sandbox:
     def patch_node(self, name, patch):
         self.plane.request("PATCH", f"/api/v1/nodes/{name}", patch)
 
+    def relabel_node(self, name, machine):
+        old = self.plane.request("GET", f"/api/v1/nodes/{name}")["metadata"]["labels"]
+        gone = {key: None for key in old if key.startswith(labels.PREFIX)}
+        self.patch_node(name, {"metadata": {"labels": gone | labels.encode(machine)}})
+
     def remove_pod(self, name):
         self.remove(f"{self.pods}/{name}")
 

@@ -47,6 +47,18 @@ def test_a_failed_binding_makes_way_and_waits_for_its_retry(world, first):
     assert world.decided() == ["first"]
 
 
+def test_an_outdated_binding_is_retried_at_once_and_then_ever_more_slowly():
+    world, waits = World(pod("restless")), []
+    for _ in range(4):
+        [decision] = world.outcomes()
+        world.state.bind_outdated(decision)
+        waits.append(world.scheduler.idle_for())
+        world.now += waits[-1]
+    assert waits[0] == 0
+    assert 0.5 <= waits[1] <= 1 <= waits[2] <= 2 <= waits[3]
+    assert "keeps changing" in dict(world.told)["restless"]
+
+
 def test_a_pod_that_another_scheduler_won_frees_what_was_assumed(world, first):
     world.pods(Changed(pod("first", nodeName="elsewhere")))
     assert world.decided() == ["second"]

@@ -46,8 +46,8 @@ class World:
         return [each.pod.uid for each in self.outcomes() if isinstance(each, Decision)]
 
 
-def node(name="n1", **spec):
-    return to_node(msgspec.convert(node_manifest(name, **spec), NodeManifest))
+def node(name="n1", labels=None, **spec):
+    return to_node(msgspec.convert(node_manifest(name, labels, **spec), NodeManifest))
 
 
 def pod(uid, annotations=None, request="gpus: 8, align: none", **spec):
