@@ -80,7 +80,7 @@ class Dump:
 
 
 def furnish(cache: Cache, surroundings: Iterable[Surrounding]) -> Storage:
-    """Give the fleet its namespaces, and return the claims and volumes."""
+    """Give the cache its namespaces, and return the claims and volumes."""
     storage = Storage()
     for each in surroundings:
         if isinstance(each, NamespaceManifest):

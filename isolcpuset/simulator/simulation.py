@@ -12,7 +12,7 @@ from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
-from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
+from isolcpuset.placement.cycle.schedule import Unschedulable, schedule_offline
 from isolcpuset.placement.model.affinity import AffinityTerm, SpreadRule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Settings
@@ -79,7 +79,7 @@ def simulate(
     simulation = Simulation(cache, [])
     adviser = _Adviser(cache, live)
     for pod in sorted((pod for pod in live if not pod.node), key=lambda pod: -pod.priority):
-        outcome = schedule(cache, pod)
+        outcome = schedule_offline(cache, pod)
         if isinstance(outcome, Placement):
             cache.assume(pod, outcome)
             adviser.answers.clear()

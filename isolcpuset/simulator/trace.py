@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from isolcpuset.api.request import Group, Helpers, Request
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.placement.cache.cache import Cache, Placement
-from isolcpuset.placement.cycle.schedule import schedule
+from isolcpuset.placement.cycle.schedule import schedule_offline
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.model.settings import Ranking, Settings
@@ -76,7 +76,7 @@ def replay(
             meter.recount(cache, name)
         meter.advance(arrival.at)
         pod = replace(arrival.pod, uid=f"arrival {number}")
-        outcome = schedule(cache, pod)
+        outcome = schedule_offline(cache, pod)
         if isinstance(outcome, Placement):
             cache.assume(pod, outcome)
             meter.recount(cache, outcome.node)

@@ -1,7 +1,6 @@
 """What a file in NHD's form asks of a node's labels."""
 
 import re
-from collections.abc import Mapping
 
 from isolcpuset.placement.model.selectors import Requirement
 from isolcpuset.topology.labels import PREFIX
@@ -25,8 +24,8 @@ CPU_ARCHS = {
 class _Search(Requirement, frozen=True):
     """Kubernetes' operators can only list a label's values, and model names are too many."""
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
-        return bool(re.search(self.values[0], labels.get(self.key, ""), re.IGNORECASE))
+    def admits(self, value: str | None) -> bool:
+        return bool(re.search(self.values[0], value or "", re.IGNORECASE))
 
 
 def node_rules(cpu_arch: str, gpu_type: str | None) -> tuple[Requirement, ...]:

@@ -13,7 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from isolcpuset.binder.rights import RIGHTS, lease_rights
-from isolcpuset.placement.plugins import company
+from isolcpuset.placement.plugins.inter_pod_affinity import (
+    AFFINITY,
+    ANTI_AFFINITY,
+    EXISTING_ANTI_AFFINITY,
+)
+from isolcpuset.placement.plugins.node_ports import PORTS
+from isolcpuset.placement.plugins.pod_topology_spread import SKEW
+from isolcpuset.placement.plugins.volumes import CLAIM_IN_USE
 from rig.control_plane import ControlPlane
 from rig.process import Child, wait_for
 from rig.tools import tool
@@ -25,8 +32,8 @@ pytestmark = pytest.mark.apiserver
 SCENARIOS = 240
 PROBES = "/api/v1/namespaces/red/pods?labelSelector=probe"
 DECIDING = (
-    *(company.PORTS, company.AFFINITY, company.ANTI_AFFINITY, company.REPELLED, company.SKEW),
-    *(company.CLAIM_IN_USE, "missing required label", "PersistentVolume's node affinity"),
+    *(PORTS, AFFINITY, ANTI_AFFINITY, EXISTING_ANTI_AFFINITY, SKEW),
+    *(CLAIM_IN_USE, "missing required label", "PersistentVolume's node affinity"),
     *("volume zone", "unbound", "not found", "untolerated taint", "Insufficient cpu"),
 )
 

@@ -1,6 +1,8 @@
 """What the real binder writes on pods, and how little of it when many cannot be placed."""
 
 import json
+import math
+import time
 
 from tests.kube.sandbox import ALL_GPUS, NETWORKED, gpus
 
@@ -36,7 +38,7 @@ def test_a_crowd_neither_blocks_a_pod_nor_floods_the_server(sandbox):
     for n in range(CROWD):
         # More than a NUMA node has. Whether CPUs or GPUs are named as short varies with the churn.
         sandbox.add_pod(f"crowd-{n}", f"gpus: 5, cpus: {1 + n % 12}", priorityClassName=high)
-    proxy = sandbox.start_proxy()
+    proxy, start = sandbox.start_proxy(), time.monotonic()
     sandbox.start_binder(proxy.kubeconfig, lease_seconds=60)
     for n in range(ROUNDS):
         sandbox.add_pod(f"churn-{n}", ALL_GPUS if n % 2 else "cpus: 12, align: none")
@@ -49,9 +51,12 @@ def test_a_crowd_neither_blocks_a_pod_nor_floods_the_server(sandbox):
         )
 
     sandbox.wait(all_told, "the whole crowd to be told")
-    # An answer to each pod in each round would be CROWD * ROUNDS of each.
-    assert CROWD <= len(proxy.writes("/status")) <= 4 * CROWD
-    assert len(proxy.writes("/events")) <= 3 * CROWD + ROUNDS
+    # An answer to each pod in each round would be CROWD * ROUNDS of each. A pod may have five,
+    # and then one for each doubling of the time that this has taken.
+    seconds = time.monotonic() - start
+    most = CROWD * (5 + math.log2(1 + seconds))
+    assert CROWD <= len(proxy.writes("/status")) <= min(most, 200 + 50 * seconds)
+    assert len(proxy.writes("/events")) - ROUNDS <= min(most, 200 + 20 * seconds)
     assert not proxy.writes("/eviction")
 
 

@@ -90,6 +90,8 @@ class Scheduler:
         if nomination and now < nomination.until:
             until = math.inf if nomination.awaited else now + POST_FILTER_INTERVAL
             self._queue.transition(queued, Phase.NOMINATED, until=until)
+        elif post_filter and refusal.unchecked:  # it may fit as things are, so nobody is evicted
+            pods.back_off(queued, refusal.message)
         elif post_filter:
             self._post_filter(queued, pod, refusal)
         else:

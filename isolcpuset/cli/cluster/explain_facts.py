@@ -19,7 +19,7 @@ from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.nearest import nearest_misses
 from isolcpuset.placement.cycle.preempt import cheapest_eviction
-from isolcpuset.placement.cycle.schedule import schedule
+from isolcpuset.placement.cycle.schedule import schedule_offline
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.topology.model import Topology
@@ -78,14 +78,14 @@ def _doubts(pod: Pod, node: Node | None) -> Iterator[str]:
 
 def _awaited(cache: Cache, pod: Pod) -> str:
     """Of a pod that reached its node with a request and no allocation."""
-    outcome = schedule(cache, pod)
+    outcome = schedule_offline(cache, pod)
     if isinstance(outcome, Placement):
         return "it waits for the binder to write its allocation, for which the node has room"
     return outcome.message
 
 
 def _prospects(cache: Cache, pod: Pod) -> Facts:
-    outcome = schedule(cache, pod)
+    outcome = schedule_offline(cache, pod)
     if isinstance(outcome, Placement):
         return _placed(cache, outcome.node, outcome.allocation)
     misses = [{"node": miss.node, "gaps": miss.gaps} for miss in nearest_misses(cache, pod)]

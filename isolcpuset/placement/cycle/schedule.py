@@ -25,12 +25,14 @@ TOO_MANY_RULES = "the pod's rules were not fully checked, as they take too many 
 PLAIN_FIT_STEPS = 9000  # kept from the best nodes, so that hard ones cannot hide an easy one
 _CAUSE_STEPS = 3000  # kept from the search
 _MAX_DIAGNOSED = 128
+_OFFLINE_TRIES = 8
 
 
 class Unschedulable(Struct, frozen=True):
     message: str  # in kube-scheduler's form
     # If the budget ran out: what to give the next try as `searched`, so that it gets further.
     cut_short: frozenset[Hashable] | None = None
+    unchecked: bool = False  # it ran out in the filters, which keep what they have counted
 
 
 def schedule(
@@ -46,7 +48,7 @@ def schedule(
     if pod.node:
         return _allocate_on(cache, pod, pod.node)
     if pod.problem:
-        return _unschedulable(cache, pod.problem)
+        return Unschedulable(_message(cache, pod.problem))
     if not cache.table():
         return Unschedulable("no nodes available to schedule pods")
     scores.observe(cache, pod)
@@ -54,11 +56,20 @@ def schedule(
         search = _NodeSearch(Filtered(cache, pod, Budget(steps), within), searched)
         if placement := search.run():
             return placement
-    except OutOfBudget:  # what was counted is kept, so the next try gets further
-        return _unschedulable(cache, TOO_MANY_RULES, searched)
+    except OutOfBudget:
+        return Unschedulable(_message(cache, TOO_MANY_RULES), searched, unchecked=True)
     causes = search.result.causes() if explain else {}
     why = ", ".join(sorted(f"{count} {cause}" for cause, count in causes.items()))
-    return _unschedulable(cache, why, search.cut_short)
+    return Unschedulable(_message(cache, why), search.cut_short)
+
+
+def schedule_offline(cache: Cache, pod: Pod) -> Placement | Unschedulable:
+    """With no queue to bring the pod back, its rules get several budgets at once."""
+    for _ in range(_OFFLINE_TRIES):
+        outcome = schedule(cache, pod)
+        if not (isinstance(outcome, Unschedulable) and outcome.unchecked):
+            break
+    return outcome
 
 
 def plain_steps(request: Request) -> int:
@@ -88,11 +99,8 @@ def _allocate_on(cache: Cache, pod: Pod, name: str) -> Placement | Unschedulable
     return Unschedulable(f"No allocation on {name}, to which the pod is bound: {why}")
 
 
-def _unschedulable(
-    cache: Cache, why: str, cut_short: frozenset[Hashable] | None = None
-) -> Unschedulable:
-    stop = "" if why.endswith("?") else "."
-    return Unschedulable(f"0/{len(cache.table())} nodes are available: {why}{stop}", cut_short)
+def _message(cache: Cache, why: str) -> str:
+    return f"0/{len(cache.table())} nodes are available: {why}{'' if why.endswith('?') else '.'}"
 
 
 class _NodeSearch:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks import hard
 from isolcpuset.binder.scheduling import schedule_one
 from isolcpuset.binder.scheduling.nominator import Nomination
 from isolcpuset.kube.watch import Changed, Deleted, Identity, Listed, Unreadable
@@ -111,6 +112,20 @@ def test_a_pod_that_breaks_the_matcher_stops_no_other(world, monkeypatch):
     monkeypatch.setattr(schedule_one, "schedule", broken)
     assert world.decided() == ["second"]
     assert "the binder failed" in dict(world.told)["first"]
+
+
+def test_a_pod_whose_rules_are_not_yet_checked_evicts_nobody_and_comes_back():
+    world = World(*(pod(f"p{n}", request=None, nodeName="n1") for n in range(100)))
+    world.nodes(Changed(node("n1", {hard.HOST: "n1"})))
+    world.nodes(Changed(node("n2", {hard.HOST: "n2"})))
+    for n in range(900):
+        world.pods(Changed(pod(f"q{n}", request=None, nodeName="n3")))
+    world.pods(Changed(pod("shy", priority=9, **hard.affinity(100, "podAntiAffinity"))))
+    while not (outcomes := world.outcomes()):
+        assert "not fully checked" in dict(world.told)["shy"]
+        world.now += world.scheduler.idle_for()
+    assert world.now
+    assert [decision.node.name for decision in outcomes] == ["n2"]
 
 
 def test_a_pod_that_was_being_bound_is_evicted_once_it_is(world, first):

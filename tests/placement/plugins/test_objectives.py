@@ -82,8 +82,8 @@ def test_a_forgotten_uid_counts_again():
     again, twice = Objective("A_BINPACK"), Objective("A_BINPACK")
     for uid, demand in enumerate([A, C]):
         twice.history.observe(str(uid), demand)
-        again.observe("same", demand)
-        again.forget("same")
+        again.history.observe("same", demand)
+        again.history.forget("same")
     assert (again.values(USED, CAPACITY, A) == twice.values(USED, CAPACITY, A)).all()
 
 
