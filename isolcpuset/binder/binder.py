@@ -69,7 +69,7 @@ class Binder:
         self._saturated = False
         self._unsettled = 0
         self._unlisted: int | None = None
-        metrics.watch_state(self.pods.counts)
+        metrics.counts = self.pods.counts
 
     @property
     def synced(self) -> bool:
@@ -85,7 +85,7 @@ class Binder:
         """When cancelled, stops deciding at once, and gives the writes under way time to end."""
         io = asyncio.create_task(race(*self._watches(), self._reports.run()))
         try:
-            await race(self._decide_forever(), shielded(io))
+            await race(self._decide_forever(), asyncio.shield(io))
         except asyncio.CancelledError:
             await self._drain()
             raise
@@ -272,8 +272,3 @@ class Binder:
         while binding and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._reports.events.flush()
-
-
-async def shielded(task: asyncio.Task[None]) -> None:
-    """Lets a task take part in a `race`, and go on when that is cancelled."""
-    await asyncio.shield(task)

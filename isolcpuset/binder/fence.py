@@ -13,9 +13,8 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from http import HTTPStatus
 
-import msgspec
-
 from isolcpuset.api.annotations import TERM_ANNOTATION
+from isolcpuset.kube.binding import PodHead
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import ApiError, KubeError
 from isolcpuset.kube.watch import Digest, Identity, Watch
@@ -29,21 +28,7 @@ ATTEMPTS = 3
 WRITE_SECONDS = 5
 
 
-class _Metadata(Identity, frozen=True):
-    annotations: dict[str, str] = msgspec.field(default_factory=dict)
-
-
-class _Spec(msgspec.Struct, rename="camel"):
-    node_name: str = ""
-    scheduler_name: str = ""
-
-
-class _Pod(msgspec.Struct):
-    metadata: _Metadata
-    spec: _Spec
-
-
-def _if_waiting(names: Collection[str], pod: _Pod) -> Identity | None:
+def _if_waiting(names: Collection[str], pod: PodHead) -> Identity | None:
     meta, spec = pod.metadata, pod.spec
     waits = lacks_allocation(meta.annotations) if spec.node_name else spec.scheduler_name in names
     return Identity(meta.uid, meta.name, meta.namespace) if waits else None
@@ -52,9 +37,8 @@ def _if_waiting(names: Collection[str], pod: _Pod) -> Identity | None:
 async def fence(client: Client, names: Collection[str]) -> dict[str, str]:
     """Outlasts any outage. Returns the pods that the server will not write, by UID, with why."""
     mark = secrets.token_hex(8)  # a patch that changes nothing keeps the version
-    watch = Watch(
-        client, "/api/v1/pods", Digest(_Pod, partial(_if_waiting, names)), selector=UNFINISHED
-    )
+    heads = Digest(PodHead, partial(_if_waiting, names))
+    watch = Watch(client, "/api/v1/pods", heads, selector=UNFINISHED)
     refusals: Counter[str] = Counter()
     unfenced: dict[str, str] = {}
     failures: dict[Identity, KubeError] = {}
@@ -72,9 +56,8 @@ async def fence(client: Client, names: Collection[str]) -> dict[str, str]:
     backoff, waiting = Backoff(limit=2), None
     while True:
         try:
-            waiting = (
-                [*filter(None, (await watch.list_all()).items)] if waiting is None else waiting
-            )
+            if waiting is None:
+                waiting = [*filter(None, (await watch.list_all()).items)]
         except KubeError as error:
             cause = error
         else:

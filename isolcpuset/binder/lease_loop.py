@@ -4,6 +4,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
@@ -16,20 +17,25 @@ class LeaseLoop:
     """Also takes the pulse of the loop that entered it."""
 
     async def __aenter__(self) -> "LeaseLoop":
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="lease", daemon=True)
+        started: Future[asyncio.AbstractEventLoop] = Future()
+        self._stop: Future[None] = Future()
+
+        async def idle() -> None:
+            started.set_result(asyncio.get_running_loop())
+            await asyncio.wrap_future(self._stop)
+
+        self._thread = threading.Thread(
+            target=asyncio.run, args=[idle()], name="lease", daemon=True
+        )
         self._thread.start()
+        self._loop = started.result()
         self._beat()
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
         self._timer.cancel()
-        try:
-            await self.run(_cancel_others())
-        finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        self._stop.set_result(None)
+        await asyncio.to_thread(self._thread.join)
 
     async def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return await run_on(self._loop, coroutine)
@@ -52,10 +58,3 @@ class LeaseLoop:
 
 async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
-
-
-async def _cancel_others() -> None:
-    tasks = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,27 +1,13 @@
 """What the binder counts, for Prometheus. No label carries a user's text."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 _DECISION_BUCKETS = (0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.05, 0.1, 0.5, 1, 5)
 _WAIT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 3600)
 _POD_STATES = ("ready", "parked", "binding", "preempting")
-
-
-class _State(Collector):
-    def __init__(self) -> None:
-        self.read: Callable[[], Mapping[str, int]] = dict
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        state = self.read()
-        yield GaugeMetricFamily("isolcpuset_nodes", "Nodes known.", state.get("nodes", 0))
-        pods = GaugeMetricFamily("isolcpuset_pending_pods", "Unbound pods.", labels=["state"])
-        for name in _POD_STATES:
-            pods.add_metric([name], state.get(name, 0))
-        yield pods
 
 
 class Metrics:
@@ -30,8 +16,11 @@ class Metrics:
     def __init__(self) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-        self._state = _State()
-        registry.register(self._state)
+        self.counts: Callable[[], Mapping[str, int]] = dict  # called on the loop, at each scrape
+        nodes = Gauge("isolcpuset_nodes", "Nodes known.", registry=registry)
+        pods = Gauge("isolcpuset_pending_pods", "Unbound pods.", ["state"], registry=registry)
+        for name, gauge in {"nodes": nodes, **{s: pods.labels(s) for s in _POD_STATES}}.items():
+            gauge.set_function(partial(lambda key: self.counts().get(key, 0), name))
         decisions = Histogram(
             "isolcpuset_decision_seconds",
             "Time to place or refuse a pod.",
@@ -56,17 +45,10 @@ class Metrics:
         self.terms = counter("terms", "Times the Lease was won.")
         self.unfenced = counter("unfenced_pods", "Pods that a new leader had to set aside.")
         self._errors = counter("object_errors", "Unexpected failures, each on one object.")
-        self._leader = Gauge("isolcpuset_leader", "1 while this replica leads.", registry=registry)
+        self.leader = Gauge("isolcpuset_leader", "1 while this replica leads.", registry=registry)
 
     def observe(self, result: str, seconds: float) -> None:
         if result == "failed":
             self._errors.inc()
         else:
             (self._waits if result == "bound" else self._decisions[result]).observe(seconds)
-
-    def watch_state(self, read: Callable[[], Mapping[str, int]]) -> None:
-        """`read` is called at each scrape, on the event loop. It replaces the one before."""
-        self._state.read = read
-
-    def watch_leader(self, leading: Callable[[], bool]) -> None:
-        self._leader.set_function(leading)

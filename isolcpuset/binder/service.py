@@ -7,7 +7,7 @@ from pathlib import Path
 
 from prometheus_client import generate_latest
 
-from isolcpuset.binder.binder import Binder, shielded
+from isolcpuset.binder.binder import Binder
 from isolcpuset.binder.fence import fence
 from isolcpuset.binder.lease_loop import LeaseLoop, run_on
 from isolcpuset.binder.metrics import Metrics
@@ -67,7 +67,7 @@ class Replica:
         self._term: LeaseTerm | None = None
         self._binder: Binder | None = None  # only once the term's fence stands
         self._metrics = Metrics()
-        self._metrics.watch_leader(lambda: bool(self._term and self._term.leading()))
+        self._metrics.leader.set_function(lambda: bool(self._term and self._term.leading()))
 
     async def run(self) -> None:
         while True:
@@ -99,7 +99,7 @@ class Replica:
         keep = self._election.keep(term, fit=self._side.main_loop_turns)
         renewals = asyncio.create_task(self._side.run(keep))
         try:
-            await race(self._lead(term), shielded(renewals))  # they outlast the drain
+            await race(self._lead(term), asyncio.shield(renewals))  # they outlast the drain
         except asyncio.CancelledError:
             renewals.cancel()
             # A release spares the successor its fence, so it vouches for earlier leaders too.
@@ -112,7 +112,7 @@ class Replica:
             term.end()
             renewals.cancel()
             self._term = self._binder = None
-            self._metrics.watch_state(dict)
+            self._metrics.counts = dict
 
     async def _lead(self, term: LeaseTerm) -> None:
         log.info("won the Lease")

@@ -21,18 +21,19 @@ class Outdated(KubeError):
     """The pod is unbound in a newer version, so no copy of the Binding can land."""
 
 
-class _Metadata(msgspec.Struct, rename="camel"):
-    uid: str
-    resource_version: str = ""
+class _Metadata(Identity, frozen=True):
     deletion_timestamp: str | None = None
-    annotations: dict[str, str] = {}
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
+    scheduler_name: str = ""
 
 
-class _Pod(msgspec.Struct):
+class PodHead(msgspec.Struct):
+    """What tells whether a pod awaits a Binding. It decodes, whatever the rest holds."""
+
     metadata: _Metadata
     spec: _Spec
 
@@ -97,7 +98,7 @@ async def bind(
 
 async def _waiting_version(client: Client, path: str, uid: str, bound: bool) -> str | None:
     try:
-        pod = await client.get(path, _Pod)
+        pod = await client.get(path, PodHead)
     except ApiError as error:
         if error.status == HTTPStatus.NOT_FOUND:
             return None

@@ -80,12 +80,14 @@ class Client:
 
     async def get(self, path: str, kind: type[T], params: Params | None = None) -> T:
         async with self._open("GET", path, params=params) as response:
-            data = await response.read()
+            return self.decode(await response.read(), kind, path)
+
+    def decode(self, answer: bytes, kind: type[T], path: str) -> T:
         try:
-            return msgspec.json.decode(data, type=kind)
+            return msgspec.json.decode(answer, type=kind)
         except msgspec.DecodeError as error:
             raise KubeError(
-                f"cannot read the answer to GET {self.server}{path}: {error}",
+                f"cannot read the answer from {self.server}{path}: {error}",
                 hint="check that this is a Kubernetes API server",
             ) from error
 

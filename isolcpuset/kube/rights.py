@@ -8,7 +8,6 @@ import msgspec
 
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import KubeError
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -46,19 +45,6 @@ async def require(client: Client, rights: Sequence[Right]) -> None:
 
 async def _allowed(client: Client, right: Right) -> bool:
     resource, _, subresource = right.resource.partition("/")
-    attributes = {
-        "verb": right.verb,
-        "group": right.group,
-        "resource": resource,
-        "subresource": subresource,
-        "namespace": right.namespace,
-        "name": right.name,
-    }
+    attributes = right._asdict() | {"resource": resource, "subresource": subresource}
     answer = await client.post(_REVIEWS, {"spec": {"resourceAttributes": attributes}})
-    try:
-        return msgspec.json.decode(answer, type=_Review).status.allowed
-    except msgspec.DecodeError as error:
-        raise KubeError(
-            f"{client.server} gave no access review: {error}",
-            hint="check that this is a Kubernetes API server",
-        ) from error
+    return client.decode(answer, _Review, _REVIEWS).status.allowed

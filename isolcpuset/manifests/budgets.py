@@ -1,12 +1,10 @@
 """The fields of a PodDisruptionBudget that matter to preemption."""
 
-from isolcpuset.manifests.meta import Manifest
+from isolcpuset.manifests.meta import Manifest, Metadata
 from isolcpuset.placement.model.selectors import LabelSelector
 
 
-class BudgetMetadata(Manifest, frozen=True):
-    name: str = ""
-    namespace: str = "default"
+class BudgetMetadata(Metadata, frozen=True):
     generation: int = 0
 
 

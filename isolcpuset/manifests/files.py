@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.manifests import workloads
 from isolcpuset.manifests.nodes import NodeManifest
 from isolcpuset.manifests.pods import PodManifest
@@ -84,11 +84,9 @@ def furnish(cache: Cache, surroundings: Iterable[Surrounding]) -> Storage:
     storage = Storage()
     for each in surroundings:
         if isinstance(each, NamespaceManifest):
-            cache.set_namespace(each.metadata.name, each.metadata.labels)
-        elif isinstance(each, ClaimManifest):
-            storage.set_claim(each)
+            cache.pod_index.set_namespace(each.metadata.name, each.metadata.labels)
         else:
-            storage.set_volume(each)
+            storage.add(each)
     return storage
 
 
@@ -98,10 +96,8 @@ def parse_objects(text: str) -> Objects:
 
 def read_dump(path: Path | str) -> Dump:
     text = read_text(path)
-    try:
+    with within(path):
         return _parse_dump(text)
-    except InputError as error:
-        raise error.within(str(path)) from error
 
 
 def resolve(dumps: Iterable[Dump]) -> Objects:
@@ -174,9 +170,8 @@ class _Head(msgspec.Struct):
 
 def _convert(item: Any, kind: type[_M], place: str) -> _M:
     try:
-        return msgspec.convert(_SPELLER.respell(item, kind), kind, strict=False)
-    except InputError as error:
-        raise error.within(place) from error
+        with within(place):
+            return msgspec.convert(_SPELLER.respell(item, kind), kind, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         is_text = "Expected `str`" in str(error)
         hint = "quote the value, or start a block of text with |" if is_text else _HINT

@@ -25,6 +25,13 @@ class Metadata(Manifest, frozen=True):
     annotations: dict[str, str] = field(default_factory=dict)
 
 
+class OwnerReference(Manifest, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
 def amounts(quantities: Mapping[str, str | int | float]) -> dict[str, int]:
     """A resource list in kube-scheduler's units: millicores for `cpu`, else whole ones."""
     parsed = {}

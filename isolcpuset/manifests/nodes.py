@@ -1,6 +1,5 @@
 """The fields of a Node that matter here, and what they mean for placement."""
 
-from functools import lru_cache
 from sys import intern
 
 from msgspec import field
@@ -12,7 +11,6 @@ from isolcpuset.placement.hardware.shape import Shape, shape_of
 from isolcpuset.placement.model.node import DEFAULT_GROUPS, Node
 from isolcpuset.placement.model.selectors import Taint
 from isolcpuset.topology import labels
-from isolcpuset.topology.model import Topology
 
 BROKEN_CONDITION = "IsolationBroken"  # the node's agent sets it
 ENABLED_LABEL = "isolcpuset.io/enabled"  # the chart runs a daemon where it is true
@@ -85,28 +83,10 @@ def to_node(manifest: NodeManifest) -> Node:
     )
 
 
-class _Same:
-    """A key by identity. Equal nodes share one topology, and hashing it visits every CPU."""
-
-    def __init__(self, topology: Topology) -> None:
-        self.topology = topology
-
-    def __hash__(self) -> int:
-        return id(self.topology)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.topology is self.topology
-
-
-@lru_cache(maxsize=512)
-def _shape(same: _Same) -> Shape:
-    return shape_of(same.topology)
-
-
 def _hardware(sealed: dict[str, str]) -> tuple[Shape, dict[int, str], dict[str, str]]:
     topology, ids = labels.decode_shape(sealed), labels.decode_identities(sealed)
     if (len(ids.uuids), len(ids.macs)) != (len(topology.gpus), len(topology.nics)):
         labels.with_identities(topology, ids)  # raises, in the codec's words
     pairs = zip(topology.gpus, ids.uuids, strict=True)
     macs = {nic.address: mac for nic, mac in zip(topology.nics, ids.macs, strict=True) if mac}
-    return _shape(_Same(topology)), {gpu.index: uuid for gpu, uuid in pairs if uuid}, macs
+    return shape_of(topology), {gpu.index: uuid for gpu, uuid in pairs if uuid}, macs

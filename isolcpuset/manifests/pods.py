@@ -32,8 +32,6 @@ _NHD_CONFIG = "sigproc.viasat.io/nhd_config"
 GROUPS_ANNOTATION = "sigproc.viasat.io/nhd_groups"
 _NO_AFFINITY, _NO_REQUEST, _NO_RESOURCES = Affinity(), Request(), {"pods": 1}
 
-_parse_request = lru_cache(maxsize=256)(parse_request)  # replicas repeat one text
-
 
 class Resources(Manifest, frozen=True):
     requests: Quantities = field(default_factory=dict)
@@ -162,7 +160,7 @@ def to_pod(manifest: PodManifest) -> Pod:
             if holds:
                 allocation = _with_peers(parse_allocation(text), meta)
             else:
-                request = _parse_request(text)
+                request = parse_request(text)
         except InputError as error:
             problems.append(f"invalid {annotation}: {error}")
             holds_unknown = holds and is_ours(meta, spec.scheduler_name)
@@ -238,7 +236,7 @@ def _with_peers(allocation: Allocation, meta: Metadata) -> Allocation:
     """`peer` is optional. Without it, the request says where a group's traffic goes."""
     if any(group.gpus and group.nics and not group.peer for group in allocation.groups):
         with suppress(InputError):
-            request = _parse_request(meta.annotations.get(REQUEST_ANNOTATION, ""))
+            request = parse_request(meta.annotations.get(REQUEST_ANNOTATION, ""))
             peers = {group.name for group in request.groups if group.is_peer}
             groups = [replace(g, peer=True) if g.name in peers else g for g in allocation.groups]
             return replace(allocation, groups=tuple(groups))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from isolcpuset.manifests.affinity import NodeSelector
-from isolcpuset.manifests.meta import Manifest, Metadata
+from isolcpuset.manifests.meta import Manifest, Metadata, OwnerReference
 from isolcpuset.placement.model.pod import Pod, VolumeAffinity
 from isolcpuset.placement.model.selectors import NodeSelectorTerm, Requirement
 
@@ -23,13 +23,8 @@ class NamespaceManifest(Manifest, frozen=True):
     metadata: Metadata = Metadata()
 
 
-class Owner(Manifest, frozen=True):
-    uid: str = ""
-    controller: bool = False
-
-
 class ClaimMetadata(Metadata, frozen=True):
-    owner_references: tuple[Owner, ...] = ()
+    owner_references: tuple[OwnerReference, ...] = ()
 
 
 class ClaimSpec(Manifest, frozen=True):
@@ -62,30 +57,17 @@ class VolumeManifest(Manifest, frozen=True):
 
 class Storage:
     def __init__(self) -> None:
-        self._claims: dict[tuple[str, str], ClaimManifest] = {}
-        self._volumes: dict[str, tuple[VolumeAffinity, ...]] = {}
+        self.claims: dict[tuple[str, str], ClaimManifest] = {}  # by namespace and name
+        self.volumes: dict[str, tuple[VolumeAffinity, ...]] = {}
 
-    def set_claim(self, manifest: ClaimManifest) -> None:
+    def add(self, manifest: ClaimManifest | VolumeManifest) -> None:
         meta = manifest.metadata
-        # The other annotations can hold a whole copy of the object.
-        kept = {BIND_COMPLETED: ""} if BIND_COMPLETED in meta.annotations else {}
-        slim = replace(manifest, metadata=replace(meta, labels={}, annotations=kept))
-        self._claims[meta.namespace, meta.name] = slim
-
-    def remove_claim(self, namespace: str, name: str) -> None:
-        self._claims.pop((namespace, name), None)
-
-    def set_volume(self, manifest: VolumeManifest) -> None:
-        self._volumes[manifest.metadata.name] = tuple(_reach(manifest))
-
-    def remove_volume(self, name: str) -> None:
-        self._volumes.pop(name, None)
-
-    def clear_claims(self) -> None:
-        self._claims.clear()
-
-    def clear_volumes(self) -> None:
-        self._volumes.clear()
+        if isinstance(manifest, VolumeManifest):
+            self.volumes[meta.name] = tuple(_reach(manifest))
+        else:  # its other annotations can hold a whole copy of the object
+            kept = {BIND_COMPLETED: ""} if BIND_COMPLETED in meta.annotations else {}
+            slim = replace(manifest, metadata=replace(meta, labels={}, annotations=kept))
+            self.claims[meta.namespace, meta.name] = slim
 
     def resolve(self, pod: Pod) -> Pod:
         """The pod with what its volumes require, or with a `problem`. Give it the pod as read."""
@@ -94,8 +76,8 @@ class Storage:
         for name in pod.claims:
             if problem := self._problem(pod, name):
                 return replace(pod, problem=problem)
-        specs = {name: self._claims[pod.namespace, name].spec for name in pod.claims}
-        reach = {each: None for spec in specs.values() for each in self._volumes[spec.volume_name]}
+        specs = {name: self.claims[pod.namespace, name].spec for name in pod.claims}
+        reach = {each: None for spec in specs.values() for each in self.volumes[spec.volume_name]}
         return replace(
             pod,
             volume_affinity=tuple(sorted(reach, key=lambda each: each.why)),  # zones come last
@@ -105,7 +87,7 @@ class Storage:
         )
 
     def _problem(self, pod: Pod, name: str) -> str | None:
-        claim, named = self._claims.get((pod.namespace, name)), f'persistentvolumeclaim "{name}"'
+        claim, named = self.claims.get((pod.namespace, name)), f'persistentvolumeclaim "{name}"'
         is_ephemeral = name in pod.ephemeral_claims
         if claim is None:
             waiting = f"waiting for ephemeral volume controller to create the {named}"
@@ -115,7 +97,9 @@ class Storage:
             return f'{named} bound to non-existent persistentvolume "{volume}"'
         if meta.deletion_timestamp:
             return f"{named} is being deleted"
-        if is_ephemeral and Owner(pod.uid, controller=True) not in meta.owner_references:
+        if is_ephemeral and not any(
+            o.controller and o.uid == pod.uid for o in meta.owner_references
+        ):
             return (
                 f"PVC {pod.namespace}/{name} was not created for pod {pod.key} (pod is not owner)"
             )
@@ -124,7 +108,7 @@ class Storage:
                 f'pod has unbound PersistentVolumeClaims ("{name}"), and isolcpuset binds none,'
                 " not even with WaitForFirstConsumer"
             )
-        return None if volume in self._volumes else f'persistentvolume "{volume}" not found'
+        return None if volume in self.volumes else f'persistentvolume "{volume}" not found'
 
 
 def _reach(volume: VolumeManifest) -> Iterator[VolumeAffinity]:

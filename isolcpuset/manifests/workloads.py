@@ -9,7 +9,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from isolcpuset.errors import InputError
-from isolcpuset.manifests.meta import Manifest, Metadata
+from isolcpuset.manifests.meta import Manifest, Metadata, OwnerReference
 from isolcpuset.manifests.pods import ClaimSource, PodManifest, Volume
 from isolcpuset.placement.model.selectors import LabelSelector
 
@@ -22,12 +22,6 @@ SYSTEM_PRIORITIES = {
 
 Ref = tuple[str, str, str]  # kind, namespace, name
 _Count = Annotated[int, Meta(ge=0, lt=2**31)]
-
-
-class OwnerReference(Manifest, frozen=True):
-    kind: str = ""
-    name: str = ""
-    controller: bool = False
 
 
 class Ownership(Manifest, frozen=True):
@@ -94,7 +88,7 @@ def expand(
 ) -> list[PodManifest]:
     """The pods in order, with each workload's missing replicas in its place."""
     pods = {ref("Pod", e.metadata): e for e in entries if isinstance(e, PodManifest)}
-    pod_index = _Census(pods, controllers)
+    live = _Replicas(pods, controllers)
     created = 0
     expanded: dict[Ref, PodManifest] = {}
     for entry in entries:
@@ -104,7 +98,7 @@ def expand(
         kind, namespace, name = own = ref(entry.kind, entry.metadata)
         if entry.metadata.deletion_timestamp or (kind == "ReplicaSet" and own in controllers):
             continue
-        missing = _ordinals(entry, pods) if kind == "StatefulSet" else _replicas(entry, pod_index)
+        missing = _ordinals(entry, pods) if kind == "StatefulSet" else _replicas(entry, live)
         for pod in missing:
             if (created := created + 1) > MAX_REPLICAS:
                 raise InputError(
@@ -116,7 +110,7 @@ def expand(
     return list(expanded.values())
 
 
-class _Census:
+class _Replicas:
     """How many live pods each Deployment or ReplicaSet has."""
 
     def __init__(self, pods: Mapping[Ref, PodManifest], controllers: Mapping[Ref, Ref]) -> None:
@@ -147,13 +141,11 @@ class _Census:
         )
 
 
-def _replicas(workload: Workload, pod_index: _Census) -> Iterator[PodManifest]:
+def _replicas(workload: Workload, live: _Replicas) -> Iterator[PodManifest]:
     meta = workload.metadata
     names = (f"{meta.name}-new-{number}" for number in count(1))
-    unused = (name for name in names if ("Pod", meta.namespace, name) not in pod_index.names)
-    return map(
-        workload.pod, islice(unused, max(0, workload.spec.replicas - pod_index.of(workload)))
-    )
+    unused = (name for name in names if ("Pod", meta.namespace, name) not in live.names)
+    return map(workload.pod, islice(unused, max(0, workload.spec.replicas - live.of(workload))))
 
 
 def _ordinals(workload: Workload, pods: Mapping[Ref, PodManifest]) -> Iterator[PodManifest]:

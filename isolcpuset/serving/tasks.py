@@ -2,13 +2,13 @@
 
 import asyncio
 import signal
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 
-async def race(*coroutines: Coroutine[Any, Any, object]) -> None:
+async def race(*awaitables: Awaitable[object]) -> None:
     """Run all until one ends, stop the others, and raise what that one raised."""
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    tasks = [asyncio.ensure_future(each) for each in awaitables]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

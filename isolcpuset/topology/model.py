@@ -90,7 +90,7 @@ class Nic(_Record, frozen=True):
         return tuple(vf for vf in self.vfs if vf not in withheld) if self.offered() else ()
 
 
-class Topology(_Record, frozen=True):
+class Topology(_Record, frozen=True, cache_hash=True):  # hashing it visits every CPU
     cpus: tuple[Cpu, ...]
     isolated: CpuSet = CpuSet()
     cpu_model: str | None = None

@@ -79,47 +79,48 @@ class EventHandlers:
             yield
 
     def update_namespaces(self, update: Update[NamespaceManifest]) -> Iterator[None]:
+        index = self._cache.pod_index
+
         def clear() -> None:
-            for name in list(self._cache.pod_index.namespaces):
-                self._cache.set_namespace(name, None)
+            for name in list(index.namespaces):
+                index.set_namespace(name, None)
 
         return self._mirror(
             update,
-            put=lambda item: self._cache.set_namespace(item.metadata.name, item.metadata.labels),
-            remove=lambda _, name: self._cache.set_namespace(name, None),
+            put=lambda item: index.set_namespace(item.metadata.name, item.metadata.labels),
+            remove=lambda gone: index.set_namespace(gone.name, None),
             clear=clear,
         )
 
     def update_claims(self, update: Update[ClaimManifest]) -> Iterator[None]:
-        storage = self._pods.storage
-        return self._mirror(update, storage.set_claim, storage.remove_claim, storage.clear_claims)
-
-    def update_volumes(self, update: Update[VolumeManifest]) -> Iterator[None]:
-        storage = self._pods.storage
+        add, claims = self._pods.storage.add, self._pods.storage.claims
         return self._mirror(
-            update,
-            put=storage.set_volume,
-            remove=lambda _, name: storage.remove_volume(name),
-            clear=storage.clear_volumes,
+            update, add, lambda c: claims.pop((c.namespace, c.name), 0), claims.clear
         )
 
+    def update_volumes(self, update: Update[VolumeManifest]) -> Iterator[None]:
+        add, volumes = self._pods.storage.add, self._pods.storage.volumes
+        return self._mirror(update, add, lambda gone: volumes.pop(gone.name, 0), volumes.clear)
+
     def update_budgets(self, update: Update[BudgetManifest]) -> Iterator[None]:
-        budgets = self._pods.nominator.budgets
-        return self._mirror(update, budgets.set, budgets.remove, budgets.clear)
+        known = self._pods.nominator.budgets
+        return self._mirror(
+            update, known.add, lambda b: known[b.namespace].pop(b.name, 0), known.clear
+        )
 
     def _mirror(
         self,
         update: Update[T],
         put: Callable[[T], None],
-        remove: Callable[[str, str], None],
-        clear: Callable[[], None],
+        remove: Callable[[Identity], object],
+        clear: Callable[[], object],
     ) -> Iterator[None]:
         """In one step, since no decision may see a list that was cleared and is half refilled."""
         items, gone = _split(update)
         if isinstance(update, Listed):
             clear()
         for identity in gone:
-            remove(identity.namespace, identity.name)
+            remove(identity)
         for item in items:
             with self._boundary("object", item):
                 put(item)

@@ -1,6 +1,6 @@
 """Making room for a pod of higher priority, and holding that room until its victims have gone."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,18 +13,11 @@ from isolcpuset.placement.plugins.interface import Check
 _Key = tuple[str, str]  # namespace and name
 
 
-class Budgets:
-    def __init__(self) -> None:
-        self._budgets: dict[str, dict[str, BudgetManifest]] = {}
+class Budgets(defaultdict[str, dict[str, BudgetManifest]]):
+    """By namespace, then name."""
 
-    def clear(self) -> None:
-        self._budgets.clear()
-
-    def set(self, budget: BudgetManifest) -> None:
-        self._budgets.setdefault(budget.metadata.namespace, {})[budget.metadata.name] = budget
-
-    def remove(self, namespace: str, name: str) -> None:
-        self._budgets.get(namespace, {}).pop(name, None)
+    def add(self, budget: BudgetManifest) -> None:
+        self[budget.metadata.namespace][budget.metadata.name] = budget
 
     def allow(self, victims: Iterable[Pod], *, besides: Iterable[Pod]) -> bool:
         """`besides` are about to be evicted, which the budgets do not show yet."""
@@ -35,10 +28,10 @@ class Budgets:
                 return False
             counts.update(covering)
         counts.update(key for other in besides for key in self._covering(other) if key in counts)
-        return all(n <= self._budgets[space][name].allowed for (space, name), n in counts.items())
+        return all(n <= self[space][name].allowed for (space, name), n in counts.items())
 
     def _covering(self, pod: Pod) -> Iterator[_Key]:
-        for name, budget in self._budgets.get(pod.namespace, {}).items():
+        for name, budget in self.get(pod.namespace, {}).items():
             if budget.spec.selector and budget.spec.selector.matches(pod.labels):
                 yield pod.namespace, name
 
@@ -57,7 +50,7 @@ class Nomination:
 
 class Nominator:
     def __init__(self, cache: Cache) -> None:
-        self.budgets = Budgets()
+        self.budgets = Budgets(dict)
         self.nominations: dict[str, Nomination] = {}  # by the UID of the waiting pod
         self.spared: dict[str, float] = {}  # until when, for pods whose eviction was forbidden
         self._cache = cache

@@ -22,7 +22,7 @@ class Need(NamedTuple):
     gpus: int
     nics: tuple[Traffic, ...]
     one_switch: bool
-    reach: int | None  # how far its traffic is charged, as `Wiring.lanes` has it; None: to its GPUs
+    reach: int | None  # how far its traffic is charged, as `Pcie.lanes` has it; None: to its GPUs
 
     @staticmethod
     def of(group: Group, place: Place) -> "Need":

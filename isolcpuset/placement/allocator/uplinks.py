@@ -50,24 +50,18 @@ def silhouette(
     tree: Sequence[_Branch], alike: Collection[int], rooms: Sequence[int], slots: Sequence[int]
 ) -> Hashable:
     """Equal for states that differ only by swapping whole branches whose NICs are all `alike`."""
-    forms = [
-        (rooms[lane], rooms[lane ^ 1], 0, 0, silhouette(below, alike, rooms, slots))
-        if below
-        else (
-            rooms[lane],
-            rooms[lane ^ 1],
-            slots[lane // 2],
-            1 if lane // 2 in alike else 2 + lane,
-            (),
-        )
-        for lane, below in tree
-    ]
-    return tuple(sorted(forms))
+
+    def form(lane: int, below: Sequence[_Branch]) -> tuple[object, ...]:
+        if below:
+            return 0, 0, silhouette(below, alike, rooms, slots)
+        return slots[lane // 2], 1 if lane // 2 in alike else 2 + lane, ()
+
+    return tuple(sorted((rooms[n], rooms[n ^ 1], *form(n, below)) for n, below in tree))
 
 
 @lru_cache(maxsize=4096)
 def tree_of(pcie: Pcie, ports: tuple[int, ...], reach: int) -> tuple[_Branch, ...]:
-    """`reach` is one of the wiring's constants."""
+    """`reach` is one of the constants beside `Pcie`."""
     return _grown([pcie.lanes(port, reach)[::-1] for port in ports])
 
 

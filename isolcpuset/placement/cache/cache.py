@@ -8,7 +8,7 @@ binding is in flight. Events may be missed, repeated or reordered: `confirm` nee
 before it, `forget` cannot undo a `confirm`, and pods may come before their node or outlive it.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from msgspec import Struct
@@ -94,10 +94,6 @@ class Cache:
             self._infos[name].set_node(None, self.settings)
             self._table.node_changed(name)
             self._changed(name)
-
-    def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
-        """None removes it."""
-        self.pod_index.set_namespace(name, labels)
 
     def holding(self, uid: str) -> Allocation | None:
         return self._pods[uid].allocation if uid in self._pods else None

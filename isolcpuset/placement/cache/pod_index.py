@@ -179,6 +179,7 @@ class PodIndex:
                 self._reset()
 
     def set_namespace(self, name: str, labels: Mapping[str, str] | None) -> None:
+        """None removes it."""
         before = self.namespaces[name]
         if labels is None:
             self.namespaces.pop(name, None)

@@ -7,6 +7,8 @@ from isolcpuset.placement.cpus.layout import Layout
 from isolcpuset.placement.cpus.packed import packed, packed_l3, spread_cores
 from isolcpuset.topology.cpuset import CpuSet
 
+_PACKING = {Policy.PACKED: packed, Policy.PACKED_L3: packed_l3, Policy.SPREAD_CORES: spread_cores}
+
 
 def pick(layout: Layout, free: CpuSet, count: int, policy: Policy, group_size: int = 1) -> CpuSet:
     """`count` of `free`. Only `distributed` reads `group_size`."""
@@ -17,16 +19,8 @@ def pick(layout: Layout, free: CpuSet, count: int, policy: Policy, group_size: i
             f"too few CPUs are available: {available} of the {count} requested",
             hint="ask for fewer, or make more available",
         )
-    if count == available:
-        taken = bits
-    elif not count:
-        taken = 0
-    elif policy is Policy.PACKED:
-        taken = packed(layout, bits, count)
-    elif policy is Policy.PACKED_L3:
-        taken = packed_l3(layout, bits, count)
-    elif policy is Policy.SPREAD_CORES:
-        taken = spread_cores(layout, bits, count)
-    else:
-        taken = distributed(layout, bits, count, group_size)
-    return CpuSet.from_bits(taken)
+    if count in (0, available):
+        return CpuSet.from_bits(bits if count else 0)
+    if policy is Policy.DISTRIBUTED:
+        return CpuSet.from_bits(distributed(layout, bits, count, group_size))
+    return CpuSet.from_bits(_PACKING[policy](layout, bits, count))

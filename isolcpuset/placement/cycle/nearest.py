@@ -3,12 +3,8 @@
 The matcher alone says whether a pod fits. This puts numbers to its refusals, for people.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.parsing.quantity import format_bytes
@@ -23,12 +19,7 @@ from isolcpuset.placement.model.pod import Pod
 _SLIGHT = 0.1  # every sum suffices, and only the arrangement fails
 
 
-class Miss(Struct, frozen=True):
-    node: str
-    gaps: tuple[str, ...]
-
-
-class _Ranked(NamedTuple):
+class Miss(NamedTuple):
     distance: float
     node: str
     gaps: tuple[str, ...]
@@ -61,8 +52,8 @@ def nearest_misses(cache: Cache, pod: Pod, limit: int = 3) -> list[Miss]:
         elif not gaps:
             gaps = [Gap(_SLIGHT, cause) for cause in causes]
         texts = tuple(dict.fromkeys(gap.text for gap in gaps))
-        ranked.append(_Ranked(sum(gap.size for gap in gaps), node.name, texts))
-    return [Miss(each.node, each.gaps) for each in sorted(ranked)[:limit]]
+        ranked.append(Miss(sum(gap.size for gap in gaps), node.name, texts))
+    return sorted(ranked)[:limit]
 
 
 def _of_one_node(cause: str) -> str:

@@ -1,7 +1,5 @@
 """A request set against one node's free hardware, in numbers."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Nodes are visited by a lower bound on their cost, which is tightened only when a
 the front. The search ends as soon as no node left could beat the best set found.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
@@ -81,7 +79,7 @@ def _kind(node: Node) -> Hashable:
 
 
 class _OutOfStepsError(Exception):
-    pass
+    """For the exact search of one node. The budget may have more."""
 
 
 class _Search:

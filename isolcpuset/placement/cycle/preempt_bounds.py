@@ -1,10 +1,7 @@
 """What sums alone say about evicting from a node: never that a set of victims works, only that
 it cannot. Every figure here errs towards a fit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache
 from itertools import accumulate, compress
 from operator import attrgetter, itemgetter
 from typing import NamedTuple
@@ -56,7 +53,7 @@ class Bounds:
             if amount > 0:
                 scarce.append(name)
                 missing.append(amount)
-        bits, uuids, shift = _gpu_bits(node.shape), node.gpu_uuids, len(node.shape.gpus)
+        bits, uuids, shift = node.shape.gpu_bits, node.gpu_uuids, len(node.shape.gpus)
         held, rows = 0, []
         for pod in pods:
             mask = cpus = gpus = 0
@@ -173,29 +170,19 @@ def _fewest(way: Sequence[Need], pool: Sequence[bool]) -> int | None:
     return fewest
 
 
-@lru_cache(maxsize=512)
-def _gpu_bits(shape: Shape) -> dict[int, int]:
-    return {gpu.index: 1 << bit for bit, gpu in enumerate(shape.gpus)}
-
-
 def _quotas(shape: Shape, request: Request) -> list[list[Quota]]:
     """The whole request on the whole node, with its largest aligned group on each NUMA node."""
-    width = max((len(core.threads) for core in shape.cores), default=1)
-    bits = _gpu_bits(shape)
+    width = max(shape.widths, default=1)
 
     def quotas(groups: Sequence[Group], place: Place) -> list[Quota]:
-        depth = len(place)
-        cores = sum(1 << min(c.threads) for c in shape.cores if c.place[:depth] == place)
-        gpus = sum(bits[gpu.index] for gpu in shape.gpus if gpu.place[:depth] == place)
+        cores = (shape.cpus_in.get(place, 0) & shape.first_threads) << len(shape.gpus)
         wanted = [
-            (sum(-(-g.cpus // width) if g.smt else g.cpus for g in groups), cores << len(bits)),
-            (sum(group.gpus for group in groups), gpus),
+            (sum(-(-g.cpus // width) if g.smt else g.cpus for g in groups), cores),
+            (sum(group.gpus for group in groups), shape.gpus_in.get(place, 0)),
         ]
         return [quota for quota in wanted if quota[0]]
 
-    groups = list(request.groups)
-    if request.helpers.cpus:
-        groups.append(Group("", request.helpers.cpus, request.helpers.smt, align=Align.NONE))
+    groups = request.parts()
     aligned = [group for group in groups if group.align is not Align.NONE]
     if not aligned:
         return [quotas(groups, ())]

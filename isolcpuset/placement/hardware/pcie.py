@@ -11,7 +11,7 @@ from typing import NamedTuple
 from isolcpuset.placement.hardware.locality import common, members
 from isolcpuset.topology.model import PciDevice, Topology
 
-TO_HOST = 0  # as the `peers` of `Wiring.lanes`: no GPU
+TO_HOST = 0  # as the `peers` of `Pcie.lanes`: no GPU
 CARD_ONLY = -1  # what every route from that NIC has in common
 PORT_ONLY = -2
 

@@ -1,7 +1,5 @@
 """A topology arranged for the matcher, once for all nodes with the same hardware."""
 
-from __future__ import annotations
-
 from functools import cached_property, lru_cache
 
 from msgspec import Struct

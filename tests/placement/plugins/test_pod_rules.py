@@ -53,13 +53,13 @@ def test_counts_kept_through_churn_equal_those_of_a_new_fleet(seed, monkeypatch)
             fleet.confirm(replace(each, **changes) if rng.random() < 0.2 else each)
         fleet.release(rng.choice(running).uid)
         if rng.random() < 0.1:
-            fleet.set_namespace("blue", team := {"team": rng.choice("ab")})
+            fleet.pod_index.set_namespace("blue", team := {"team": rng.choice("ab")})
             fleet.set_node(rng.choice(nodes))
             fleet.remove_node(rng.choice(["n0", "n3"]))
         probe, name = rng.choice(probes), rng.choice(fleet.nodes()).name
         gone = {each.uid for each in fleet.pods_on(name) if rng.random() < 0.5}
         fresh = cache_of(*fleet.nodes())
-        fresh.set_namespace("blue", team)
+        fresh.pod_index.set_namespace("blue", team)
         for each in fleet.pods():
             if each.uid not in gone:
                 fresh.confirm(each)
