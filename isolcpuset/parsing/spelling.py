@@ -191,11 +191,12 @@ def _record(kind: inspect.StructType, rules: Mapping[str, Rule]) -> Rule:
         record = {}
         for key, value in pairs.items():
             name = key if key in rules else names.get(_fold(text(key) if closed else str(key)))
+            # An open record ignores what it does not know, but a key that is no text is a slip.
+            if not closed and (value is None or (name is None and isinstance(key, str))):
+                continue
             try:
-                if name is None and closed:
+                if name is None:
                     raise InputError("unknown key", hint=nearest(text(key), rules))
-                if name is None or (value is None and not closed):
-                    continue
                 if name in record:
                     raise InputError(f"{name} is given twice", hint="keep one")
                 record[name] = None if value is None else rules[name](value)

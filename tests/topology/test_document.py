@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 
 from isolcpuset.errors import InputError
-from isolcpuset.topology.document import from_document, load, to_document
+from isolcpuset.topology.document import from_document, load, parse, to_document
 from isolcpuset.topology.model import Cpu, Nic, Topology
 from tests.topology.machines import topologies
 
@@ -62,3 +62,9 @@ def test_an_empty_list_is_left_out_however_it_was_built():
     nic = Nic("0000:1b:00.0", vfs=tuple(vf for vf in ()), vf_details=[])
     document = to_document(Topology(cpus=(Cpu(0, 0),), nics=(nic,)))
     assert document["nics"] == [{"address": "0000:1b:00.0"}]
+
+
+def test_an_unknown_key_is_ignored_unless_it_is_no_text():
+    assert parse("{version: 1, cpus: [{id: 0, core: 0, later: 1}]}").cpus[0].id == 0
+    with pytest.raises(InputError, match=r"cpus\[0\]\.1: unknown key"):
+        parse("{version: 1, cpus: [{id: 0, core: 0, 1: 1}]}")
