@@ -1,12 +1,16 @@
 """What every program of ours does at its edge: exit statuses, messages and logs."""
 
+import json
 import sys
+from collections.abc import Iterable
+from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from isolcpuset.errors import Error
 
+FILE = click.Path(dir_okay=False, path_type=Path)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -19,6 +23,15 @@ def execute(command: click.Command) -> NoReturn:
         for line in text.split("\n"):
             click.echo(escaped(line), err=True)  # it may quote a stranger's file
         sys.exit(error.exit_status)
+
+
+def print_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2, default=str))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {escaped(warning)}", err=True)
 
 
 def printable(text: str) -> str:

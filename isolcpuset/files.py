@@ -1,10 +1,10 @@
-"""Files that others read at any moment."""
+"""Writing files."""
 
 import os
 import tempfile
 from pathlib import Path
 
-from isolcpuset.errors import Error
+from isolcpuset.errors import Error, InputError
 
 
 def write_atomically(
@@ -26,3 +26,11 @@ def write_atomically(
             Path(draft).unlink(missing_ok=True)
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}", hint=hint) from error
+
+
+def write_output(path: Path | str, data: bytes) -> None:
+    """In place, since the user may have named a link or a pipe."""
+    try:
+        Path(path).write_bytes(data)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error

@@ -6,11 +6,10 @@ import signal
 import sys
 from datetime import timedelta
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
-from isolcpuset.command import execute, log_to_stderr
+from isolcpuset.command import FILE, execute, log_to_stderr
 from isolcpuset.discovery.hints import Hints, hint_options
 from isolcpuset.errors import InputError
 from isolcpuset.topology.labels import as_lines
@@ -24,7 +23,6 @@ DEFAULT_INTERVAL = 60
 LONGEST_INTERVAL = 86400
 NFD_NAMESPACE = "node-feature-discovery"
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 _NAMESPACE = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _NODE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
@@ -42,7 +40,7 @@ _NODE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
     "--namespace", metavar="NAME", help=f"Where the NodeFeature goes.  [default: {NFD_NAMESPACE}]"
 )
 @click.option("--label-node", "node", metavar="NAME", help="Label this Node directly, without NFD.")
-@click.option("--kubeconfig", type=_FILE, help="The cluster for --node-feature and --label-node.")
+@click.option("--kubeconfig", type=FILE, help="The cluster for --node-feature and --label-node.")
 @click.option("--watch", is_flag=True, help=f"The same as --interval {DEFAULT_INTERVAL}.")
 @click.option(
     "--interval",
@@ -57,7 +55,7 @@ _NODE = re.compile(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?")
 )
 @click.option(
     "--last-seen",
-    type=_FILE,
+    type=FILE,
     help="Read and rewrite this topology file, to remember NICs that have moved into pods.",
 )
 @click.option(
@@ -114,17 +112,13 @@ def command(
     if after_daemon:
         wait_for_daemon(root)
     if interval:
-        _keep_publishing(publisher, interval, root)
+        changed = with_daemon(root, Uevents().wait)
+        while True:
+            publisher.round()
+            wait_for_round(changed, interval)
     labels = publisher.once()
     if printing:
         click.echo(as_lines(labels))
-
-
-def _keep_publishing(publisher: Publisher, interval: float, root: Path) -> NoReturn:
-    changed = with_daemon(root, Uevents().wait)
-    while True:
-        publisher.round()
-        wait_for_round(changed, interval)
 
 
 def _cluster_outlets(

@@ -2,11 +2,13 @@
 
 import os
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from isolcpuset.host import sysfs
 
 _FIRST_EXTENDED = 0x100
+_HEADER = struct.Struct("<IHH")  # of a capability, with ACS's capability and control registers
 _ACS = 0x000D
 # P2P request redirect, completion redirect and egress control: the bits that make the kernel's
 # own peer-to-peer DMA route through the host bridge (drivers/pci/p2pdma.c).
@@ -15,31 +17,15 @@ _REDIRECTS = 0x04 | 0x08 | 0x20
 
 def redirects(config: Path) -> bool:
     """False where it cannot be read: only CAP_SYS_ADMIN sees past the first 64 bytes."""
-    try:
-        file = os.open(config, os.O_RDONLY)
-        try:
-            registers = _find(file)
-        finally:
-            os.close(file)
-    except OSError:
-        return False
-    if registers is None:
-        return False
-    # The rest of the configuration space holds the card's serial number.
-    sysfs.note(config, bytes(_FIRST_EXTENDED) + struct.pack("<IHH", _ACS, *registers))
-    return bool(registers[1] & _REDIRECTS)
-
-
-def _find(file: int) -> tuple[int, int] | None:
-    """The capability and control registers. Each word is a bus cycle, so only headers are read."""
     offset, visited = _FIRST_EXTENDED, set()
-    while offset >= _FIRST_EXTENDED and offset not in visited:
-        visited.add(offset)
-        data = os.pread(file, 8, offset)
-        if len(data) < 8:
-            break
-        header, capability, control = struct.unpack("<IHH", data)
-        if header & 0xFFFF == _ACS:
-            return capability, control
-        offset = header >> 20 & 0xFFC
-    return None
+    # Each word is a bus cycle, so only the capabilities' headers are read.
+    with suppress(OSError, struct.error), open(config, "rb", buffering=0) as file:
+        while offset >= _FIRST_EXTENDED and offset not in visited:
+            visited.add(offset)
+            header, offered, control = _HEADER.unpack(os.pread(file.fileno(), _HEADER.size, offset))
+            if header & 0xFFFF == _ACS:
+                # The rest of the configuration space holds the card's serial number.
+                sysfs.note(config, bytes(_FIRST_EXTENDED) + _HEADER.pack(_ACS, offered, control))
+                return bool(control & _REDIRECTS)
+            offset = header >> 20 & 0xFFC
+    return False

@@ -3,6 +3,7 @@
 import io
 import os
 import posixpath
+import re
 import tarfile
 import tempfile
 import zlib
@@ -11,8 +12,9 @@ from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path
 
-from isolcpuset.discovery.scrub import scrub
 from isolcpuset.errors import InputError
+from isolcpuset.files import write_output
+from isolcpuset.host.cpus import MODEL_FIELDS, kernel_arguments
 
 MAX_MEMBERS = 500_000
 MAX_BYTES = 1 << 30
@@ -27,7 +29,7 @@ def save(path: Path, root: Path, journal: Mapping[str, bytes | None]) -> None:
     for seen, content in journal.items():
         name = _resolve(root, os.path.relpath(seen, root), links)
         if name and content is not None:
-            members[name] = scrub(name, content)
+            members[name] = _scrubbed(name, content)
         elif name and (root / name).is_dir():
             members.setdefault(name, None)
     data = io.BytesIO()
@@ -41,17 +43,14 @@ def save(path: Path, root: Path, journal: Mapping[str, bytes | None]) -> None:
             else:
                 member.size = len(content)
             archive.addfile(member, io.BytesIO(content or b""))
-    try:
-        path.write_bytes(data.getvalue())
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error
+    write_output(path, data.getvalue())
 
 
 @contextmanager
-def opened(root: Path) -> Iterator[Path]:
-    """A folder as it is, or an archive unpacked for the length of the block."""
-    if root.is_dir():
-        yield root
+def opened(root: Path | None) -> Iterator[Path]:
+    """This machine, a folder as it is, or an archive unpacked for the length of the block."""
+    if root is None or root.is_dir():
+        yield root or Path("/")
         return
     with tempfile.TemporaryDirectory(prefix="isolcpuset-") as scratch:
         folder = Path(scratch).resolve()
@@ -62,6 +61,25 @@ def opened(root: Path) -> Iterator[Path]:
             raise InputError(f"cannot unpack {root}: {cause}", hint=_HINT) from error
         # Other tools' captures keep the tree in a folder of its own.
         yield next((tree for tree in folder.iterdir() if (tree / "sys/devices").is_dir()), folder)
+
+
+def _scrubbed(name: str, content: bytes) -> bytes:
+    """Cut down to what discovery uses, where the rest could identify a machine."""
+    text = content.decode(errors="replace")
+    match name.split("/"):
+        case ["proc", *_, "cpuinfo"]:  # Arm, POWER and s390 give a serial number here
+            lines = dict.fromkeys(text.splitlines())
+            text = "\n".join(line for line in lines if line.split(":")[0].strip() in MODEL_FIELDS)
+        case ["proc", *_, "cmdline"]:
+            text = " ".join(filter(re.compile(r"isolcpus=\S*").fullmatch, kernel_arguments(text)))
+        case ["proc", *_, "route"]:
+            # Only whether an address is zero matters. The first word may be an interface's name.
+            text = re.sub(r"(?<=\s)(?!0+\s)[0-9A-F]{8}(?=\s)", "FFFFFFFF", text)
+        case ["proc", *_, "ipv6_route"]:
+            text = re.sub(r"\b[0-9a-f]{32}\b", "0" * 32, text)
+        case _:
+            return content
+    return f"{text}\n".encode()
 
 
 def _resolve(root: Path, path: str, links: dict[str, str]) -> str | None:

@@ -8,13 +8,19 @@ from typing import Any
 
 import click
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+from isolcpuset.command import FILE
+
+root_option = click.option(
+    "--root",
+    type=click.Path(exists=True, path_type=Path),
+    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
+)
 _OPTIONS = (
     click.option(
-        "--nvidia-smi", type=_FILE, help="Take NVLink from a saved `nvidia-smi topo -m`, not NVML."
+        "--nvidia-smi", type=FILE, help="Take NVLink from a saved `nvidia-smi topo -m`, not NVML."
     ),
     click.option(
-        "--nccl-xml", type=_FILE, help="Take the PCIe tree that a VM hides from an NCCL topology."
+        "--nccl-xml", type=FILE, help="Take the PCIe tree that a VM hides from an NCCL topology."
     ),
     click.option(
         "--include-nic",

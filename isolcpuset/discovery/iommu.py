@@ -28,11 +28,9 @@ def unusable(folder: Path, addresses: Iterable[str]) -> dict[str, str]:
     for address in bound:
         if (number := group(folder / address)) is None:
             continue
-        rivals = (other for other in members.get(number, ()) if other != address)
-        if rival := next((other for other in rivals if _is_active(folder / other)), None):
-            reasons[address] = f"it shares IOMMU group {number} with {rival}"
+        for other in members.get(number, ()):
+            device = folder / other
+            if other != address and pci.driver(device) not in _NO_DMA and not pci.is_bridge(device):
+                reasons[address] = f"it shares IOMMU group {number} with {other}"
+                break
     return reasons
-
-
-def _is_active(device: Path) -> bool:
-    return pci.driver(device) not in _NO_DMA and not pci.is_bridge(device)

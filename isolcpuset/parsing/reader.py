@@ -4,10 +4,10 @@ import codecs
 import json
 import os
 import re
-import sys
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any
 
+import click
 import yaml
 
 from isolcpuset.errors import InputError
@@ -35,16 +35,13 @@ class _Bits(int):
 def read_text(path: Path | str, *, limit: int = MAX_BYTES) -> str:
     """A file's text, from UTF-8 or UTF-16, with Unix line ends. `-` is standard input."""
     try:
-        with open(
-            sys.stdin.fileno() if str(path) == "-" else path, "rb", closefd=str(path) != "-"
-        ) as file:
+        with click.open_file(path, "rb") as file:
             data = _read_up_to(file, limit)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}", hint="check the path") from error
     if data is None:
-        raise InputError(
-            f"{path} is larger than {_size(limit)}", hint="check that it is the right file"
-        )
+        size = f"{limit} bytes" if limit % (1 << 20) else f"{limit >> 20} MiB"
+        raise InputError(f"{path} is larger than {size}", hint="check that it is the right file")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         text = data.decode("utf-16" if wide else "utf-8-sig")
@@ -104,7 +101,7 @@ def parse_document(text: str, **limits: int) -> Any:
     return merged
 
 
-def _read_up_to(file: BinaryIO, limit: int) -> bytearray | None:
+def _read_up_to(file: IO[bytes], limit: int) -> bytearray | None:
     """None if there is more. In pieces, since `read(limit)` would reserve it all at once."""
     if os.fstat(file.fileno()).st_size > limit:
         return None
@@ -114,10 +111,6 @@ def _read_up_to(file: BinaryIO, limit: int) -> bytearray | None:
         if len(data) > limit:
             return None
     return data
-
-
-def _size(count: int) -> str:
-    return f"{count} bytes" if count % (1 << 20) else f"{count >> 20} MiB"
 
 
 def _parse_json(text: str) -> list[Any]:

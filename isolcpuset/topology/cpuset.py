@@ -75,12 +75,6 @@ class CpuSet:
         words = [f"{self.bits >> shift & 0xFFFFFFFF:08x}" for shift in reversed(shifts)]
         return ",".join(words).lstrip("0") or "0"
 
-    def ranges(self) -> Iterator[tuple[int, int]]:
-        """Each run of consecutive CPUs, as its first and last."""
-        starts = CpuSet.from_bits(self.bits & ~(self.bits << 1))
-        ends = CpuSet.from_bits(self.bits & ~(self.bits >> 1))
-        return zip(starts, ends, strict=True)
-
     @classmethod
     def union(cls, sets: Iterable[CpuSet]) -> CpuSet:
         bits = 0
@@ -89,7 +83,9 @@ class CpuSet:
         return cls.from_bits(bits)
 
     def __str__(self) -> str:
-        return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in self.ranges())
+        starts = CpuSet.from_bits(self.bits & ~(self.bits << 1))
+        ends = CpuSet.from_bits(self.bits & ~(self.bits >> 1))
+        return ",".join(str(a) if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
 
     def __repr__(self) -> str:
         return f"CpuSet.parse({str(self)!r})"

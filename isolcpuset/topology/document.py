@@ -14,7 +14,7 @@ from isolcpuset.errors import InputError, within
 from isolcpuset.parsing import spelling
 from isolcpuset.parsing.reader import parse_document, read_text
 from isolcpuset.topology.address import ADDRESS
-from isolcpuset.topology.cpuset import decode_hook, encode_hook
+from isolcpuset.topology.cpuset import decode_hook
 from isolcpuset.topology.model import Topology
 
 VERSION = 1
@@ -30,9 +30,7 @@ def to_document(topology: Topology) -> dict[str, Any]:
 
 def to_plain(record: msgspec.Struct) -> dict[str, Any]:
     """A record as JSON values, the same for equal records, without empty lists or CPU sets."""
-    fields = msgspec.to_builtins(
-        record, enc_hook=lambda cpus: encode_hook(cpus) or [], str_keys=True
-    )
+    fields = msgspec.to_builtins(record, enc_hook=lambda cpus: str(cpus) or [], str_keys=True)
     return dict(_plain(fields))
 
 

@@ -41,9 +41,15 @@ class Application(Struct, frozen=True):
     own: dict[str, str]  # the pod's annotations
 
     def apply(self, pod: Pod) -> Pod:
-        terms = pod.node_affinity
-        if rules := self.translation.node_rules:
-            terms = (NodeSelectorTerm(rules),) if terms is None else self._narrowed(terms)
+        terms, rules = pod.node_affinity, self.translation.node_rules
+        if rules and terms is None:
+            terms = (NodeSelectorTerm(rules),)
+        elif rules and terms:
+            terms = tuple(
+                replace(term, match_expressions=term.match_expressions + rules)
+                for term in terms
+                if term.match_expressions or term.match_fields  # an empty one must match no node
+            )
         return replace(pod, request=self.translation.request, node_affinity=terms)
 
     def annotations(self, allocation: Allocation, node: Node) -> dict[str, str]:
@@ -56,14 +62,6 @@ class Application(Struct, frozen=True):
             if size + _handover_size(self.translation.request) > MAX_ANNOTATIONS_BYTES:
                 raise too_large()
         return written
-
-    def _narrowed(self, terms: Sequence[NodeSelectorTerm]) -> tuple[NodeSelectorTerm, ...]:
-        """An empty term matches no node, and must not start to."""
-        return tuple(
-            replace(term, match_expressions=term.match_expressions + self.translation.node_rules)
-            for term in terms
-            if term.match_expressions or term.match_fields
-        )
 
 
 def source_of(annotations: Mapping[str, str], config_maps: Sequence[str]) -> Source | None:

@@ -13,8 +13,8 @@ from importlib.metadata import EntryPoint, entry_points
 from isolcpuset.api.allocation import Allocation
 from isolcpuset.api.annotations import CONFIG_ANNOTATION
 from isolcpuset.api.request import parse_request
-from isolcpuset.command import printable
 from isolcpuset.errors import InputError, within
+from isolcpuset.parsing import spelling
 from isolcpuset.placement.model.node import Node
 from isolcpuset.translators.base import Translation
 
@@ -50,8 +50,7 @@ def _blaming(name: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        cause = " ".join(f"{type(error).__name__}: {error}"[:300].split())
-        cause = printable(cause)
+        cause = spelling.text(f"{type(error).__name__}: {error}"[:300])
         raise InputError(
             f"the translator {name} failed ({cause})", hint="correct the file, or that translator"
         ) from error

@@ -1,6 +1,6 @@
 """Volcano's resource groups: which pods each one takes, and what it does to them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -27,12 +27,6 @@ class ResourceGroup(Struct, frozen=True, kw_only=True):
         tolerate(spec, self.tolerations)
         if self.scheduler_name:
             spec["schedulerName"] = self.scheduler_name
-
-
-def first_match(
-    groups: Sequence[ResourceGroup], namespace: str, annotations: Mapping[str, str]
-) -> ResourceGroup | None:
-    return next((group for group in groups if group.matches(namespace, annotations)), None)
 
 
 def tolerate(spec: Json, tolerations: Iterable[Json]) -> None:

@@ -4,6 +4,7 @@ import logging
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
+from itertools import zip_longest
 from typing import Any, Literal
 
 import msgspec
@@ -11,7 +12,7 @@ from msgspec import Struct
 
 from isolcpuset.api.annotations import REQUEST_ANNOTATION
 from isolcpuset.errors import InputError
-from isolcpuset.webhook.groups import Json, ResourceGroup, first_match
+from isolcpuset.webhook.groups import Json, ResourceGroup
 from isolcpuset.webhook.wiring import wire
 
 log = logging.getLogger(__name__)
@@ -108,7 +109,8 @@ def _verdict(request: _Request, groups: Sequence[ResourceGroup]) -> Json:
     metadata = msgspec.convert(request.object, _Pod).metadata
     annotations = metadata.annotations or {}
     try:
-        group = first_match(groups, metadata.namespace or request.namespace, annotations)
+        namespace = metadata.namespace or request.namespace
+        group = next((each for each in groups if each.matches(namespace, annotations)), None)
         return _mutation(request.object["spec"], group, annotations)
     except InputError as error:
         code, message = HTTPStatus.BAD_REQUEST, str(error)
@@ -143,9 +145,7 @@ def _additions(path: str, old: object, new: object) -> Iterator[Json]:
             step = key.replace("~", "~0").replace("/", "~1")
             yield from _additions(f"{path}/{step}", old.get(key), value)
     elif isinstance(old, list) and isinstance(new, list):
-        for index, value in enumerate(new):
-            yield from _additions(
-                f"{path}/{index}", old[index] if index < len(old) else None, value
-            )
+        for index, (before, value) in enumerate(zip_longest(old, new)):
+            yield from _additions(f"{path}/{index}", before, value)
     else:
         yield {"op": "add", "path": path, "value": new}

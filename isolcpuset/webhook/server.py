@@ -2,7 +2,6 @@
 
 import logging
 import ssl
-from collections.abc import Sequence
 from pathlib import Path
 
 from aiohttp import web
@@ -14,7 +13,6 @@ from isolcpuset.serving.http import json_application, listening
 from isolcpuset.serving.probes import probe
 from isolcpuset.serving.tasks import race
 from isolcpuset.webhook.config import load_groups
-from isolcpuset.webhook.groups import ResourceGroup
 from isolcpuset.webhook.reloading import Reloading
 from isolcpuset.webhook.review import answer
 
@@ -27,25 +25,19 @@ MAX_PEM = 1 << 20
 
 
 async def serve(address: Address, *, config: Path | None, cert: Path, key: Path) -> None:
-    groups: Reloading[Sequence[ResourceGroup]] = Reloading(
-        "configuration", lambda: load_groups(config) if config else (), *filter(None, [config])
-    )
+    files = [config] if config else []
+    groups = Reloading("configuration", lambda: load_groups(config) if config else (), *files)
     tls = Reloading("certificate", lambda: _context(cert, key), cert, key)
     # Each handshake moves to the latest context. Loading into the listener's own would leave it
     # without a key, if the new pair did not match.
     listener = tls.value
     listener.sni_callback = lambda link, _name, _context: setattr(link, "context", tls.value)
-    async with listening(_application(groups), address, tls=listener, decompress=False) as bound:
-        log.info("serving https://%s%s with %d resource groups", bound, PATH, len(groups.value))
-        await race(groups.follow(), tls.follow())
-
-
-def _application(groups: Reloading[Sequence[ResourceGroup]]) -> web.Application:
     answers = {PATH: lambda body: answer(body, groups.value)}
     app = json_application(answers, most_bytes=MAX_BODY, most_values=MAX_VALUES)
-    for path in ("/healthz", "/readyz"):
-        app.router.add_get(path, probe(lambda: None))
-    return app
+    app.add_routes(web.get(path, probe(lambda: None)) for path in ("/healthz", "/readyz"))
+    async with listening(app, address, tls=listener, decompress=False) as bound:
+        log.info("serving https://%s%s with %d resource groups", bound, PATH, len(groups.value))
+        await race(groups.follow(), tls.follow())
 
 
 def _context(cert: Path, key: Path) -> ssl.SSLContext:

@@ -8,7 +8,7 @@ import yaml
 
 from isolcpuset.kube.client import Client
 from isolcpuset.topology.labels import decode, encode
-from nfd_hooks.node_feature import publish_feature
+from nfd_hooks.cluster import NodeFeature
 from rig.control_plane import ApiError
 from rig.process import wait_for
 from tests.nfd_hooks.running import add_nic, hook, move_nic_into_a_pod, parse, recompressed
@@ -65,7 +65,8 @@ def test_it_holds_exactly_our_labels_and_belongs_to_the_node(control_plane, publ
     async def publish_twice():
         async with Client(control_plane.kubeconfig) as client:
             sets = recompressed(encode(giant())), encode(giant())
-            return [await publish_feature(client, "default", "featured", each) for each in sets]
+            feature = NodeFeature(None, "default", "featured")
+            return [await feature.write(client, each) for each in sets]
 
     assert asyncio.run(publish_twice()) == [True, False]
     assert decode(control_plane.request("GET", OURS)["spec"]["labels"]) == giant()

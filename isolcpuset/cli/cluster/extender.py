@@ -37,7 +37,7 @@ def command(
     # `isolcpuset --help` loads this module, and has no use for aiohttp or numpy.
     import uvloop
 
-    from isolcpuset.extender.service import serve
+    from isolcpuset.extender.server import serve
     from isolcpuset.extender.settings import load_settings
     from isolcpuset.serving.address import Address, address
     from isolcpuset.serving.logs import start_logging

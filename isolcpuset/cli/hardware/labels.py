@@ -7,7 +7,7 @@ import click
 
 from isolcpuset.command import json_option
 from isolcpuset.discovery.capture import opened
-from isolcpuset.discovery.hints import NO_HINTS, Hints, hint_options
+from isolcpuset.discovery.hints import NO_HINTS, Hints, hint_options, root_option
 from isolcpuset.discovery.machine import discover
 from isolcpuset.errors import InputError
 from isolcpuset.topology.document import load
@@ -21,11 +21,7 @@ from isolcpuset.topology.labels import as_lines, encode
     metavar="FILE",
     help="Encode a topology file, or standard input for -, not this machine.",
 )
-@click.option(
-    "--root",
-    type=click.Path(exists=True, path_type=Path),
-    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
-)
+@root_option
 @hint_options
 @json_option
 def command(source: str | None, root: Path | None, hints: Hints, as_json: bool) -> None:
@@ -37,7 +33,7 @@ def command(source: str | None, root: Path | None, hints: Hints, as_json: bool) 
       kubectl label --overwrite node n1 $(isolcpuset labels --from topology.json)
     """
     if source is None:
-        with opened(root or Path("/")) as folder:
+        with opened(root) as folder:
             labels = encode(discover(folder, hints))
     elif root is not None:
         raise InputError("--from and --root both name a machine", hint="give one of them")

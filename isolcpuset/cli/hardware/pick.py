@@ -51,16 +51,10 @@ def command(
       isolcpuset pick --from topology.json --available 1-31 --count 10 --policy distributed
     """
     topology = load(source)
-    free = _parse_available(available, topology.online())
+    online = topology.online()
+    with within("--available"):
+        free = CpuSet.parse(available, last=max(online))
+        if unknown := free - online:
+            raise InputError(f"the topology has no CPU {unknown}", hint=f"its CPUs are {online}")
     cpus = pick(layout_of(topology), free, count, Policy(policy), group_size)
     click.echo(json.dumps({"cpus": str(cpus), "policy": policy}) if as_json else str(cpus))
-
-
-def _parse_available(text: str, online: CpuSet) -> CpuSet:
-    with within("--available"):
-        free = CpuSet.parse(text, last=max(online, default=0))
-    if unknown := free - online:
-        raise InputError(
-            f"--available: the topology has no CPU {unknown}", hint=f"its CPUs are {online}"
-        )
-    return free

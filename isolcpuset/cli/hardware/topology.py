@@ -1,16 +1,14 @@
 """`isolcpuset topology`."""
 
-import json
 from pathlib import Path
 
 import click
 from rich.console import Console
 
-from isolcpuset.cli.hardware.topology_nvlink import draw_nvlinks
-from isolcpuset.cli.hardware.topology_tree import draw
-from isolcpuset.command import json_option
+from isolcpuset.cli.hardware.topology_tree import draw, draw_nvlinks
+from isolcpuset.command import FILE, json_option, print_json
 from isolcpuset.discovery import capture
-from isolcpuset.discovery.hints import Hints, hint_options
+from isolcpuset.discovery.hints import Hints, hint_options, root_option
 from isolcpuset.discovery.machine import discover
 from isolcpuset.host import sysfs
 from isolcpuset.topology.document import to_document
@@ -18,21 +16,16 @@ from isolcpuset.topology.model import Topology
 
 
 @click.command("topology")
-@click.option(
-    "--root",
-    type=click.Path(exists=True, path_type=Path),
-    default="/",
-    help="Read a capture, or a folder that holds sys/ and proc/, not this machine.",
-)
+@root_option
 @click.option(
     "--capture",
     "archive",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=FILE,
     help="Also save what was read, as a .tar.gz without serial numbers or IP addresses.",
 )
 @hint_options
 @json_option
-def command(root: Path, archive: Path | None, hints: Hints, as_json: bool) -> None:
+def command(root: Path | None, archive: Path | None, hints: Hints, as_json: bool) -> None:
     """Show this machine's CPUs, memory, GPUs and NICs.
 
     With --json it prints the topology file that `isolcpuset labels --from` reads.
@@ -46,7 +39,7 @@ def command(root: Path, archive: Path | None, hints: Hints, as_json: bool) -> No
     with capture.opened(root) as folder:
         topology = _captured(folder, hints, archive) if archive else discover(folder, hints)
     if as_json:
-        click.echo(json.dumps(to_document(topology), indent=2))
+        print_json(to_document(topology))
         return
     console = Console()
     console.print(draw(topology))

@@ -1,7 +1,8 @@
-"""A topology drawn as a tree. Every line is a Text, so that no name is read as markup."""
+"""A topology as a tree and an NVLink matrix. Each line is a Text, so no name is read as markup."""
 
 from collections.abc import Iterable, Sequence
 
+from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
@@ -44,6 +45,26 @@ def draw(topology: Topology) -> Tree:
             branch.add(_line(("Hugepages", "bold"), *pools))
         _add_devices(branch, devices, titles, {d.address: d for d in topology.pci})
     return tree
+
+
+def draw_nvlinks(topology: Topology) -> Table | None:
+    """The number of links between each pair of GPUs, or None if there are none."""
+    links = {frozenset(link.gpus): link.links for link in topology.nvlinks if link.links}
+    if not links:
+        return None
+    indexes = sorted(gpu.index for gpu in topology.gpus)
+    table = Table(box=None, pad_edge=False, header_style="bold magenta")
+    table.add_column("NVLinks", style="bold magenta", no_wrap=True)
+    for index in indexes:
+        table.add_column(str(index), justify="right", no_wrap=True)
+    for row in indexes:
+        cells = (_cell(links.get(frozenset((row, column))), row == column) for column in indexes)
+        table.add_row(f"GPU {row}", *cells)
+    return table
+
+
+def _cell(links: int | None, is_self: bool) -> Text:
+    return Text(str(links), "green") if links else Text("x" if is_self else ".", "dim")
 
 
 def _add_cpus(branch: Tree, cpus: Sequence[Cpu], isolated: CpuSet) -> None:

@@ -1,13 +1,12 @@
 """`isolcpuset audit`."""
 
-import json
 import re
 from collections import Counter
 
 import click
 
 from isolcpuset.checks.audit import Finding, audit
-from isolcpuset.command import json_option, printable
+from isolcpuset.command import json_option, print_json, printable
 from isolcpuset.daemon.state.pools import in_force
 from isolcpuset.topology.cpuset import CpuSet
 
@@ -46,7 +45,7 @@ def command(isolated: str | None, allow: tuple[str, ...], as_json: bool) -> None
                 for finding in findings
             ],
         }
-        click.echo(json.dumps(report, indent=2, default=str))
+        print_json(report)
     else:
         _draw(findings)
         click.echo(

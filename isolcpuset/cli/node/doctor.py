@@ -1,12 +1,11 @@
 """`isolcpuset doctor`."""
 
-import json
 from pathlib import Path
 
 import click
 
 from isolcpuset.checks import doctor
-from isolcpuset.command import json_option, printable
+from isolcpuset.command import json_option, print_json, printable
 from isolcpuset.daemon.state import config as settings
 from isolcpuset.daemon.state.pools import in_force
 from isolcpuset.errors import InputError
@@ -46,7 +45,7 @@ def command(isolated: str | None, config_file: Path | None, as_json: bool) -> No
     failed = any(check.result == "failed" for check in checks)
     if as_json:
         report = {"ok": not failed, "checks": list(map(vars, checks)), "kernelArguments": arguments}
-        click.echo(json.dumps(report, indent=2))
+        print_json(report)
     else:
         for check in checks:
             result = click.style(check.result.ljust(8), fg=_COLOURS[check.result])

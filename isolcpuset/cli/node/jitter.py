@@ -1,6 +1,5 @@
 """`isolcpuset jitter`."""
 
-import json
 import math
 
 import click
@@ -10,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from isolcpuset.checks.jitter import LIMIT_US, TOOLS, Measurement, compare
-from isolcpuset.command import json_option
+from isolcpuset.command import json_option, print_json
 
 _BAR = 18
 
@@ -49,7 +48,7 @@ def command(tool: str, seconds: int, groups: tuple[str, ...], as_json: bool) -> 
         }
         for name, side in sides.items()
     }
-    click.echo(json.dumps({"tool": tool, "seconds": seconds, **report}, indent=2))
+    print_json({"tool": tool, "seconds": seconds, **report})
 
 
 def _table(sides: dict[str, Measurement]) -> Table:

@@ -2,6 +2,7 @@
 
 import click
 
+from isolcpuset.command import warn
 from isolcpuset.daemon.manager import lifecycle
 from isolcpuset.daemon.state.checkpoint import Store
 from isolcpuset.host.units import Systemd
@@ -30,6 +31,5 @@ def command(force: bool, defer_to_unit: bool) -> None:
     store = Store(PRIVATE_DIR)
     with store.lock():
         changed = lifecycle.reset(store, force=force)
-    for warning in store.warnings:
-        click.echo(f"warning: {warning}", err=True)
+    warn(store.warnings)
     click.echo("The node is as it was." if changed else "There is nothing to undo.", err=True)

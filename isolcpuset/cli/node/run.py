@@ -6,6 +6,7 @@ import signal
 
 import click
 
+from isolcpuset.command import warn
 from isolcpuset.errors import InputError
 from isolcpuset.rpc.client import Client
 from isolcpuset.topology.cpuset import MAX_CPUS, CpuSet
@@ -73,8 +74,7 @@ def command(
             wait=(5 if cpus else 60) if wait is None else wait,
             wake_latency_us=wake_latency_us,
         )
-    for warning in joined.warnings:
-        click.echo(f"warning: {warning}", err=True)
+    warn(joined.warnings)
     environment = os.environ | {
         "ISOLCPUSET_CPUS": str(CpuSet(joined.cpus)),
         "ISOLCPUSET_NUMA": str(CpuSet(joined.numa)),

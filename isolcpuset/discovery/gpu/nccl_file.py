@@ -64,17 +64,17 @@ class _Element:
         return garbled(self.line, f"<{self.tag}> {cause}")
 
 
-def parse(text: str) -> tuple[Node, ...]:
+def parse(text: str) -> tuple[tuple[Node, ...], dict[str, Device]]:
+    """Its NUMA nodes, and every device by address."""
     system = _read_xml(text)
     if system.tag != "system" or not system.all("cpu"):
         raise garbled(system.line, "expected <system> with <cpu> elements in it")
     nodes = tuple(map(_node, system.all("cpu")))
-    lines: dict[str, int] = {}
+    listed: dict[str, Device] = {}
     for device in (d for node in nodes for top in node.devices for d in top.walk()):
-        if device.address in lines:
-            raise garbled(device.line, f"{device.address} is on line {lines[device.address]} too")
-        lines[device.address] = device.line
-    return nodes
+        if (first := listed.setdefault(device.address, device)) is not device:
+            raise garbled(device.line, f"{device.address} is on line {first.line} too")
+    return nodes, listed
 
 
 def garbled(line: int, cause: str) -> InputError:

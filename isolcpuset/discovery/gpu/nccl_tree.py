@@ -25,8 +25,7 @@ def apply_nccl(topology: Topology, path: Path, gpus_on_bus: Sequence[PciDevice])
     """The file's NUMA nodes, switches and rates, and its NVLinks if no others are known."""
     text = read_text(path, limit=1 << 20)
     with within(path):
-        nodes = nccl_file.parse(text)
-        listed = {d.address: d for node in nodes for top in node.devices for d in top.walk()}
+        nodes, listed = nccl_file.parse(text)
         _check(topology, listed, gpus_on_bus)
     taken = {*listed, *(a for device in topology.pci for a in (device.address, *device.bridges))}
     ports = (port for port in map(address_text, count(_FIRST_PORT)) if port not in taken)

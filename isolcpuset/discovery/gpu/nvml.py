@@ -69,11 +69,8 @@ def _decode(path: Path, text: str) -> Report:
 
 
 def _query() -> Report | None:
-    try:
-        import pynvml  # large, and of no use to most machines
-    except ImportError:
-        _say_once("nvidia-ml-py is not installed")
-        return None
+    import pynvml  # large, and of no use to most machines
+
     try:
         pynvml.nvmlInit()
         try:
@@ -81,15 +78,14 @@ def _query() -> Report | None:
             devices = tuple(filter(None, (_device(pynvml, index) for index in range(count))))
         finally:  # an open session would keep the driver from being unloaded or a GPU from reset
             pynvml.nvmlShutdown()
+        if count:
+            return Report(1, count, devices)
+        log.warning(_FALLBACK, "it sees no GPU")
     except pynvml.NVMLError_LibraryNotFound:
         _say_once("libnvidia-ml.so.1 was not found")
-        return None
     except pynvml.NVMLError as error:
         log.warning(_FALLBACK, error)
-        return None
-    if not count:
-        log.warning(_FALLBACK, "it sees no GPU")
-    return Report(1, count, devices) if count else None
+    return None
 
 
 @cache

@@ -12,7 +12,7 @@ import pynvml
 import pytest
 from rich.console import Console
 
-from isolcpuset.cli.hardware.topology_nvlink import draw_nvlinks
+from isolcpuset.cli.hardware.topology_tree import draw_nvlinks
 from isolcpuset.discovery import capture
 from isolcpuset.discovery.gpu import nvml
 from isolcpuset.discovery.hints import Hints
