@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -27,6 +27,11 @@ def execute(command: click.Command) -> NoReturn:
 
 def print_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, default=str))
+
+
+def columns(rows: Sequence[Sequence[str]], *, gap: int) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [(" " * gap).join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def warn(warnings: Iterable[str]) -> None:

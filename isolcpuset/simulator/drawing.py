@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
 
-from isolcpuset.api.allocation import NicGrant
+from msgspec import Struct
+
+from isolcpuset.api.allocation import Allocation, GroupGrant, NicGrant
 from isolcpuset.parsing.quantity import format_bytes
 from isolcpuset.placement.cache.cache import Cache
+from isolcpuset.placement.hardware.available import all_of
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Port, Shape
 from isolcpuset.placement.model.node import Node
-from isolcpuset.placement.model.pod import Pod
 from isolcpuset.topology.cpuset import CpuSet
 
 _RUN = 16  # cores in one element, so that a long run still wraps
 
 
-@dataclass(frozen=True)
-class Holder:
+class Holder(Struct, frozen=True):
     key: str
     number: int  # on its node, so that colour is not the only sign
     hue: int
     is_new: bool
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(Struct, frozen=True):
     """Gb/s booked one way."""
 
     way: str
@@ -36,8 +35,7 @@ class Use:
     rate: float
 
 
-@dataclass(frozen=True)
-class CoreRun:
+class CoreRun(Struct, frozen=True):
     """Neighbouring cores of one holder, drawn as one element to keep a large page light."""
 
     count: int
@@ -46,28 +44,29 @@ class CoreRun:
     is_jailed: bool
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(Struct, frozen=True):
     label: str
     detail: str
     holders: list[Holder]
     uses: list[Use]
 
 
-@dataclass
-class Box:
+class Box(Struct):
     """The machine, a NUMA node or a PCIe switch."""
 
     label: str
-    uses: list[Use] = field(default_factory=list)
-    cores: list[CoreRun] = field(default_factory=list)
-    pages: list[str] = field(default_factory=list)
-    gpus: list[Device] = field(default_factory=list)
-    nics: list[Device] = field(default_factory=list)
-    boxes: list[Box] = field(default_factory=list)
+    uses: list[Use] = []
+    cores: list[CoreRun] = []
+    pages: list[str] = []
+    gpus: list[Device] = []
+    nics: list[Device] = []
+    boxes: list[Box] = []
 
 
-def draw(cache: Cache, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box | None:
+Holdings = Mapping[Holder, Allocation]
+
+
+def draw(cache: Cache, node: Node, holders: Holdings) -> Box | None:
     """None if the node's hardware, or what its pods hold, is not known."""
     if (available := cache.available(node.name)) is None:
         return None
@@ -104,11 +103,7 @@ def draw(cache: Cache, node: Node, holders: Sequence[tuple[Pod, Holder]]) -> Box
 
 @lru_cache(maxsize=512)
 def _link_rates(shape: Shape) -> dict[str, tuple[int, int]]:
-    cache = Cache()
-    cache.set_node(Node(name="empty", shape=shape))
-    available = cache.available("empty")
-    assert available is not None
-    return {link.name: (link.up, link.down) for link in available.links}
+    return {link.name: (link.up, link.down) for link in all_of(shape, 1, 0).links}
 
 
 @lru_cache(maxsize=512)
@@ -124,10 +119,8 @@ def _all_cores(shape: Shape) -> list[tuple[Place, CpuSet, bool]]:
     return sorted(cores, key=lambda core: core[0])
 
 
-def _core_runs(
-    shape: Shape, holders: Sequence[tuple[Pod, Holder]]
-) -> Iterator[tuple[Place, CoreRun]]:
-    held = [(pod.allocation.held_cpus().bits, who) for pod, who in holders if pod.allocation]
+def _core_runs(shape: Shape, holders: Holdings) -> Iterator[tuple[Place, CoreRun]]:
+    held = [(allocation.held_cpus().bits, who) for who, allocation in holders.items()]
 
     def state(core: tuple[Place, CpuSet, bool]) -> tuple[Place, Holder | None, bool]:
         place, threads, is_jailed = core
@@ -140,16 +133,8 @@ def _core_runs(
             yield place, CoreRun(len(run), CpuSet.union(run), holder, is_jailed)
 
 
-def _gpus(
-    node: Node, shape: Shape, holders: Sequence[tuple[Pod, Holder]]
-) -> Iterator[tuple[Place, Device]]:
-    grants = [
-        (gpu, who)
-        for pod, who in holders
-        if pod.allocation
-        for group in pod.allocation.groups
-        for gpu in group.gpus
-    ]
+def _gpus(node: Node, shape: Shape, holders: Holdings) -> Iterator[tuple[Place, Device]]:
+    grants = [(gpu, who) for who, group in _groups(holders) for gpu in group.gpus]
     for slot in shape.gpus:
         uuid = node.gpu_uuids.get(slot.index)
         owners = [
@@ -166,17 +151,8 @@ def _gpus(
         yield slot.place, Device(f"GPU {slot.index}", detail, owners, [])
 
 
-def _nic(
-    port: Port, holders: Sequence[tuple[Pod, Holder]], links: Mapping[str, list[Use]]
-) -> Device:
-    grants = [
-        (nic, who)
-        for pod, who in holders
-        if pod.allocation
-        for group in pod.allocation.groups
-        for nic in group.nics
-        if _is_on(nic, port)
-    ]
+def _nic(port: Port, holders: Holdings, links: Mapping[str, list[Use]]) -> Device:
+    grants = [(n, who) for who, group in _groups(holders) for n in group.nics if _is_on(n, port)]
     uses = [
         Use("rx", sum(nic.rx for nic, _ in grants), port.rx / 1e9),
         Use("tx", sum(nic.tx for nic, _ in grants), port.tx / 1e9),
@@ -188,6 +164,10 @@ def _nic(
         details.append(f"PCIe {use.way} {use.used:g} of {use.rate:g} Gb/s")
     owners = list(dict.fromkeys(who for _, who in grants))
     return Device(port.name or port.address, "; ".join(details), owners, uses)
+
+
+def _groups(holders: Holdings) -> list[tuple[Holder, GroupGrant]]:
+    return [(who, group) for who, allocation in holders.items() for group in allocation.groups]
 
 
 def _is_on(grant: NicGrant, port: Port) -> bool:

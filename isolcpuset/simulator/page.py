@@ -1,28 +1,27 @@
 """A simulation as one web page, which needs no network and no script."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from msgspec import Struct
 
+from isolcpuset.api.allocation import Allocation
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.node import Node
 from isolcpuset.simulator.drawing import Box, Holder, draw
-from isolcpuset.simulator.simulation import Simulation
+from isolcpuset.simulator.simulation import Simulation, node_states
 
 SECTION = 50  # nodes; a browser lays out no section until it is opened
 _GOLDEN_ANGLE = 137.508  # keeps the hues of neighbours far apart
 
 
-@dataclass(frozen=True)
-class Tally:
+class Tally(Struct, frozen=True):
     held: int
     total: int
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(Struct, frozen=True):
     number: int
     name: str
     notes: list[str]
@@ -75,32 +74,27 @@ def _cards(simulation: Simulation) -> Iterator[Card]:
     hues = (round(250 + _GOLDEN_ANGLE * turn) % 360 for turn in count())
     for number, node in enumerate(sorted(cache.nodes(), key=lambda node: node.name)):
         pods = cache.pods_on(node.name)
-        owners = [p for p in pods if p.allocation and (p.allocation.groups or p.allocation.helpers)]
-        holders = [
-            (pod, Holder(pod.key, place, next(hues), cache.is_assumed(pod.uid)))
-            for place, pod in enumerate(owners, 1)
-        ]
+        holders: dict[Holder, Allocation] = {}
+        for pod in pods:
+            if (held := pod.allocation) and (held.groups or held.helpers):
+                holder = Holder(pod.key, len(holders) + 1, next(hues), cache.is_assumed(pod.uid))
+                holders[holder] = held
         yield Card(
             number,
             node.name,
             _notes(cache, node),
-            [holder for _, holder in holders],
-            len(pods) - len(owners),
+            list(holders),
+            len(pods) - len(holders),
             draw(cache, node, holders),
             *_tallies(cache, node),
         )
 
 
 def _notes(cache: Cache, node: Node) -> list[str]:
-    states = {
-        "not ready": not node.ready,
-        "cordoned": node.cordoned,
-        "in maintenance": node.maintenance,
-        node.problem or "no isolcpuset labels": node.problem or node.shape is None,
-        "an allocation is unreadable": node.shape and cache.available(node.name) is None,
-    }
-    taints = [f"taint {taint.key}:{taint.effect}" for taint in node.taints]
-    return [state for state, applies in states.items() if applies] + taints
+    notes = node_states(node)
+    if node.shape and cache.available(node.name) is None:
+        notes.append("an allocation is unreadable")
+    return notes + [f"taint {taint.key}:{taint.effect}" for taint in node.taints]
 
 
 def _tallies(cache: Cache, node: Node) -> tuple[Tally, Tally]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from isolcpuset.manifests.files import Surrounding, furnish
+from isolcpuset.manifests.files import Objects, Surrounding, furnish
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.prepare import prepare
@@ -14,8 +14,9 @@ from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.preempt import Eviction, cheapest_eviction
 from isolcpuset.placement.cycle.schedule import Unschedulable, schedule_offline
 from isolcpuset.placement.model.affinity import AffinityTerm, SpreadRule
+from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
-from isolcpuset.placement.model.settings import Settings
+from isolcpuset.placement.model.settings import DEFAULTS, Settings
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Simulation:
 def simulate(
     nodes: Sequence[NodeManifest],
     pods: Sequence[PodManifest],
-    settings: Settings | None = None,
+    settings: Settings = DEFAULTS,
     *,
     advise: bool = False,
     surroundings: Iterable[Surrounding] = (),
@@ -68,12 +69,11 @@ def simulate(
 
     With `advise`, each pod that stays pending gets its cheapest eviction, which is not made.
     """
-    cache = Cache(settings or Settings())
+    cache = Cache(settings)
     for manifest in nodes:
         cache.set_node(to_node(manifest))
     read = map(furnish(cache, surroundings).resolve, map(prepare, pods))
-    # In a file names are unique, while a pod copied by hand keeps the UID of its original.
-    live = [replace(pod, uid=pod.key) for pod in read if not pod.finished]
+    live = [keyed(pod) for pod in read if not pod.finished]
     for pod in live:
         cache.confirm(pod)
     simulation = Simulation(cache, [])
@@ -87,6 +87,28 @@ def simulate(
             simulation.evictions[pod.key] = eviction
         simulation.decisions.append((pod, outcome))
     return simulation
+
+
+def as_it_stands(objects: Objects, settings: Settings = DEFAULTS) -> Simulation:
+    """Only the running pods. A snapshot does not tell when a node last changed, so none rests."""
+    running = [pod for pod in objects.pods if pod.spec.node_name]
+    return simulate(objects.nodes, running, replace(settings, gpu_quiet_seconds=0))
+
+
+def keyed(pod: Pod) -> Pod:
+    """Names are unique, while in a file a pod copied by hand keeps the UID of its original."""
+    return replace(pod, uid=pod.key)
+
+
+def node_states(node: Node) -> list[str]:
+    """What keeps pods, or pods with a request, off a node."""
+    states = {
+        "not ready": not node.ready,
+        "cordoned": node.cordoned,
+        "in maintenance": node.maintenance,
+        node.problem or "no isolcpuset labels": node.problem or not node.shape,
+    }
+    return [state for state, applies in states.items() if applies]
 
 
 class _Adviser:

@@ -1,21 +1,19 @@
 """`isolcpuset explain`."""
 
-from __future__ import annotations
-
 import difflib
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from isolcpuset.cli.cluster.explain_facts import explain
+from isolcpuset.cli.cluster.explain_text import report
 from isolcpuset.cli.cluster.sources import read_source, source_options
 from isolcpuset.command import json_option, printable
 from isolcpuset.errors import InputError
-
-if TYPE_CHECKING:
-    from isolcpuset.manifests.pods import PodManifest
+from isolcpuset.manifests.config import load_config
+from isolcpuset.manifests.pods import PodManifest
 
 
 @click.command("explain")
@@ -43,11 +41,6 @@ def command(
       isolcpuset explain radio/uplink-0
       isolcpuset explain uplink-0 --nodes nodes.yaml --pods pods.yaml --json
     """
-    # `isolcpuset --help` loads this module, and has no use for the matcher.
-    from isolcpuset.cli.cluster.explain_facts import explain
-    from isolcpuset.cli.cluster.explain_text import report
-    from isolcpuset.manifests.config import load_config
-
     namespace, name = _split(pod, namespace)
     loaded = load_config(config)
     objects = read_source(kubeconfig, nodes, pods)

@@ -8,13 +8,9 @@ from msgspec.structs import replace
 
 from isolcpuset.api.allocation import Allocation, GroupGrant
 from isolcpuset.api.annotations import REQUEST_ANNOTATION, TYPE_ANNOTATION
-from isolcpuset.cli.cluster.offline_cache import cache_of, keyed
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.files import Objects, furnish
-from isolcpuset.manifests.pods import (
-    SCHEDULER_NAME,
-    PodManifest,
-)
+from isolcpuset.manifests.pods import SCHEDULER_NAME, PodManifest
 from isolcpuset.manifests.prepare import prepare
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.nearest import nearest_misses
@@ -22,6 +18,7 @@ from isolcpuset.placement.cycle.preempt import cheapest_eviction
 from isolcpuset.placement.cycle.schedule import schedule_offline
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
+from isolcpuset.simulator.simulation import as_it_stands, keyed
 from isolcpuset.topology.model import Topology
 from isolcpuset.translators.applications import NHD_TYPE_ANNOTATION
 
@@ -35,7 +32,7 @@ def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     facts: Facts = {"pod": pod.key, "state": "finished", "notes": notes}
     if pod.finished:
         return facts | {"node": pod.node}
-    cache = cache_of(objects, config.placement)
+    cache = as_it_stands(objects, config.placement).cache
     pod = keyed(furnish(cache, objects.surroundings).resolve(pod))
     if not pod.node:
         return facts | {"state": "waiting"} | _prospects(cache, pod)
@@ -44,9 +41,7 @@ def explain(manifest: PodManifest, objects: Objects, config: Config) -> Facts:
     if manifest.awaits_allocation and not pod.problem:
         notes.append(_awaited(cache, pod))
     strays = cache.strays(pod.node).get(pod.key, []) if node else []
-    return (
-        facts | {"state": "bound"} | _placed(cache, pod.node, pod.allocation) | {"strays": strays}
-    )
+    return facts | {"state": "bound", **_placed(cache, pod.node, pod.allocation), "strays": strays}
 
 
 def _notes(manifest: PodManifest, scheduler_names: Collection[str]) -> Iterator[str]:
@@ -92,9 +87,8 @@ def _prospects(cache: Cache, pod: Pod) -> Facts:
     facts: Facts = {"node": None, "reason": outcome.message, "nearest": misses, "eviction": None}
     if eviction := cheapest_eviction(cache, pod, lambda other: other.priority <= pod.priority):
         victims = [{"pod": victim.key, "priority": victim.priority} for victim in eviction.victims]
-        facts["eviction"] = {"victims": victims} | _placed(
-            cache, eviction.node, eviction.allocation
-        )
+        placed = _placed(cache, eviction.node, eviction.allocation)
+        facts["eviction"] = {"victims": victims, **placed}
     return facts
 
 

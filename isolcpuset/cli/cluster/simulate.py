@@ -1,6 +1,5 @@
 """`isolcpuset simulate`."""
 
-import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -12,16 +11,17 @@ from rich.console import Console
 from rich.progress import Progress
 
 from isolcpuset.cli.cluster.simulate_report import print_comparison, print_placements
-from isolcpuset.cli.cluster.sources import read_files, warn
-from isolcpuset.command import json_option
+from isolcpuset.cli.cluster.sources import read_files
+from isolcpuset.command import json_option, print_json, warn
 from isolcpuset.errors import InputError
+from isolcpuset.files import write_output
 from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.files import Objects, furnish
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.model.settings import Ranking, Settings
 from isolcpuset.simulator.example import example
 from isolcpuset.simulator.page import render
-from isolcpuset.simulator.simulation import Simulation, simulate
+from isolcpuset.simulator.simulation import as_it_stands, simulate
 from isolcpuset.simulator.trace import Outcome, replay
 from isolcpuset.simulator.trace_file import read_trace
 
@@ -70,13 +70,17 @@ def command(
       isolcpuset simulate --nodes dump.yaml --pods dump.yaml --pods new.yaml --json
       isolcpuset simulate --nodes dump.yaml --pods dump.yaml --trace day.yaml --ranking all
     """
-    variants = _variants(load_config(config).placement, rankings)
+    settings = load_config(config).placement
+    names = dict.fromkeys(_RANKINGS if "all" in rankings else rankings)
+    variants = [replace(settings, ranking=_RANKINGS[name]) for name in names] or [settings]
     if trace is None and len(variants) > 1:
         raise InputError("several rankings need --trace", hint="give one --ranking, or a trace")
     if html is not None:
         _check_page(html, trace=trace, inputs=filter(None, (nodes, *pods, config)))
-    built_in = nodes is None and not pods
-    objects = example() if built_in else _read(nodes, pods)
+    if (nodes is None) != (not pods):
+        hint = "give both, or neither for the built-in example"
+        raise InputError("--nodes and --pods go together", hint=hint)
+    objects = example() if nodes is None else read_files(nodes, pods)
     warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
     warn(
         f"no PriorityClass {name}, so its pods have priority 0" for name in objects.unknown_classes
@@ -85,7 +89,7 @@ def command(
     if trace is not None:
         outcomes = _compare(objects, trace, variants)
         if as_json:
-            click.echo(json.dumps({"rankings": [o.to_document() for o in outcomes]}, indent=2))
+            print_json({"rankings": [o.to_document() for o in outcomes]})
         else:
             print_comparison(console, outcomes)
         return
@@ -94,32 +98,19 @@ def command(
     )
     warn(simulation.warnings())
     if html is not None:
-        _write_page(html, simulation)
+        write_output(html, render(simulation).encode(errors="backslashreplace"))
     if as_json:
-        click.echo(json.dumps(simulation.to_document(), indent=2))
+        print_json(simulation.to_document())
         return
-    if built_in:
+    if nodes is None:
         console.print("A built-in example. Give --nodes and --pods to try your own.\n", style="dim")
     print_placements(console, simulation)
-
-
-def _variants(settings: Settings, names: Sequence[str]) -> list[Settings]:
-    chosen = dict.fromkeys(_RANKINGS if "all" in names else names)
-    return [replace(settings, ranking=_RANKINGS[name]) for name in chosen] or [settings]
-
-
-def _read(nodes: str | None, pods: Sequence[str]) -> Objects:
-    if nodes is None or not pods:
-        raise InputError(
-            "--nodes and --pods go together", hint="give both, or neither for the built-in example"
-        )
-    return read_files(nodes, pods)
 
 
 def _compare(objects: Objects, path: str, variants: Sequence[Settings]) -> list[Outcome]:
     storage = furnish(Cache(), objects.surroundings)
     arrivals = read_trace(path, [*objects.templates, *objects.pods], storage)
-    start = simulate(objects.nodes, [pod for pod in objects.pods if pod.spec.node_name])
+    start = as_it_stands(objects)
     warn(start.warnings())
     problems = {each.pod.key: each.pod.problem for each in arrivals if each.pod.problem}
     warn(f"pod {key} is always refused: {problem}" for key, problem in problems.items())
@@ -148,11 +139,3 @@ def _check_page(path: str, *, trace: str | None, inputs: Iterable[str]) -> None:
         raise InputError("standard output carries the report", hint="give --html a file name")
     if any(Path(path).resolve() == Path(each).resolve() for each in inputs):
         raise InputError(f"--html would overwrite the input {path}", hint="name another file")
-
-
-def _write_page(path: str, simulation: Simulation) -> None:
-    page = render(simulation)
-    try:
-        Path(path).write_text(page, encoding="utf-8", errors="backslashreplace")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}", hint="check the path") from error

@@ -33,7 +33,7 @@ def print_placements(console: Console, simulation: Simulation) -> None:
         _table(
             "Pending",
             ("Pod", "Asks for", "Because"),
-            ((pod.key, _asked(pod), _because(simulation, pod, why)) for pod, why in pending),
+            (_pending_row(simulation, pod, why) for pod, why in pending),
         ),
         _table(
             "Still free",
@@ -66,11 +66,12 @@ def print_comparison(console: Console, outcomes: Sequence[Outcome]) -> None:
     console.print("Fragmentation: refused though the fleet had enough free GPUs and cores.")
 
 
-def _because(simulation: Simulation, pod: Pod, refusal: Unschedulable) -> str:
-    if (eviction := simulation.evictions.get(pod.key)) is None:
-        return refusal.message
-    victims = ", ".join(victim.key for victim in eviction.victims)
-    return f"{refusal.message}\nIt would fit on {eviction.node} without {victims}."
+def _pending_row(simulation: Simulation, pod: Pod, refusal: Unschedulable) -> tuple[str, ...]:
+    because = refusal.message
+    if eviction := simulation.evictions.get(pod.key):
+        victims = ", ".join(victim.key for victim in eviction.victims)
+        because += f"\nIt would fit on {eviction.node} without {victims}."
+    return pod.key, "\n".join(_wishes(pod)), because
 
 
 def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
@@ -94,10 +95,6 @@ def _placed_rows(pod: Pod, placement: Placement) -> Iterator[tuple[str, ...]]:
     for wish, grant in list(zip(_wishes(pod), grants, strict=True)) or [("nothing", "the jail")]:
         yield name, wish, node, grant
         name = node = ""
-
-
-def _asked(pod: Pod) -> str:
-    return "\n".join(_wishes(pod))
 
 
 def _wishes(pod: Pod) -> Iterator[str]:

@@ -1,19 +1,18 @@
 """Where a report gets its nodes and pods: a cluster, or files."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterable, Sequence
+import asyncio
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import click
 
-from isolcpuset.command import escaped
+from isolcpuset.command import warn
 from isolcpuset.errors import InputError
-
-if TYPE_CHECKING:
-    from isolcpuset.manifests.files import Objects
+from isolcpuset.manifests.files import Objects, read_dump, resolve
+from isolcpuset.manifests.nodes import NodeManifest
+from isolcpuset.manifests.pods import PodManifest
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,9 +38,7 @@ def source_options(command: F) -> F:
 
 def read_source(kubeconfig: Path | None, nodes: str | None, pods: str | None) -> Objects:
     if nodes is None and pods is None:
-        import asyncio
-
-        from isolcpuset.kube.snapshot import read_cluster
+        from isolcpuset.kube.snapshot import read_cluster  # files need no aiohttp
 
         objects = asyncio.run(read_cluster(kubeconfig))
     elif kubeconfig:
@@ -56,11 +53,6 @@ def read_source(kubeconfig: Path | None, nodes: str | None, pods: str | None) ->
 
 
 def read_files(nodes: str, pods: Sequence[str]) -> Objects:
-    # `isolcpuset --help` loads this module, and has no use for the matcher.
-    from isolcpuset.manifests.files import read_dump, resolve
-    from isolcpuset.manifests.nodes import NodeManifest
-    from isolcpuset.manifests.pods import PodManifest
-
     read = cache(read_dump)  # a file may be named twice, and a pipe can be read only once
     fleet = read(nodes)
     if not fleet.every(NodeManifest):
@@ -75,8 +67,3 @@ def read_files(nodes: str, pods: Sequence[str]) -> Objects:
         objects.surroundings[:0] = fleet.surroundings()
     objects.nodes = fleet.every(NodeManifest)
     return objects
-
-
-def warn(warnings: Iterable[str]) -> None:
-    for warning in warnings:
-        click.echo(f"warning: {escaped(warning)}", err=True)

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import click
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
+from isolcpuset.command import FILE
 
 
 @click.command("webhook")
-@click.option("--config", type=_FILE, help="volcano-admission.conf. Default: no resource groups.")
+@click.option("--config", type=FILE, help="volcano-admission.conf. Default: no resource groups.")
 @click.option("--listen", metavar="HOST:PORT", required=True, help="Serve /pods/mutate here.")
-@click.option("--tls-cert", type=_FILE, required=True, help="The certificate chain, as PEM.")
-@click.option("--tls-key", type=_FILE, required=True, help="Its key, as PEM.")
+@click.option("--tls-cert", type=FILE, required=True, help="The certificate chain, as PEM.")
+@click.option("--tls-key", type=FILE, required=True, help="Its key, as PEM.")
 def command(*, config: Path | None, listen: str, tls_cert: Path, tls_key: Path) -> None:
     """Complete pods that have a request, and apply Volcano's resource groups.
 

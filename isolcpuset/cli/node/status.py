@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from isolcpuset.command import json_option
+from isolcpuset.command import columns, json_option
 from isolcpuset.errors import Error
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.rpc.channel import DaemonError
@@ -81,12 +81,8 @@ def _lines(status: pb.StatusReply) -> Iterator[str]:
 
     yield ""
     rows = [(g.holder, g.cpus or "-", g.idle or "-", g.joined or "-") for g in status.grants]
-    if rows:
-        rows.insert(0, ("HOLDER", "CPUS", "IDLE", "JOINED"))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    else:
-        yield "No grants."
+    headings = "HOLDER", "CPUS", "IDLE", "JOINED"
+    yield from columns([headings, *rows], gap=3) if rows else ["No grants."]
     for label, colour, notes in (
         ("broken", "red", [fault.detail for fault in status.health.faults]),
         ("intruder", "red", status.intruders),
