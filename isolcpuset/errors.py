@@ -25,7 +25,7 @@ class InputError(Error):
 
     def within(self, place: str) -> "InputError":
         """The same error, led by the file or field that it was found in."""
-        return InputError(f"{place}: {self.message}", hint=self.hint)
+        return type(self)(f"{place}: {self.message}", hint=self.hint)
 
 
 @contextmanager

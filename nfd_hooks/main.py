@@ -116,7 +116,7 @@ def command(
         while True:
             publisher.round()
             wait_for_round(changed, interval)
-    labels = publisher.once()
+    labels = publisher.round(strict=True)
     if printing:
         click.echo(as_lines(labels))
 

@@ -29,43 +29,29 @@ class Publisher:
         self._last_seen: Topology | None = None
         self._labels: dict[str, str] = {}
 
-    def once(self) -> dict[str, str]:
-        """Any failure is raised, and nothing is written until everything has been read."""
-        for outlet in self._outlets:
-            self._recover(outlet)
-        self._discover()
-        for outlet in self._outlets:
-            outlet.publish(self._labels)
-        return self._labels
+    def round(self, *, strict: bool = False) -> dict[str, str]:
+        """Outlive every failure but bad input at the start. The last good labels stay in force.
 
-    def round(self) -> None:
-        """Outlive every failure but bad input at the start. The last good labels stay in force."""
+        If `strict`, any failure is raised, so nothing is written until everything has been read.
+        """
         starting = not self._labels
+        fatal = Error if strict else InputError if starting else ()
         for outlet in tuple(self._unread):
-            with _forgiven(starting):
-                self._recover(outlet)
-        try:
-            self._discover()
-        except Error as error:
-            if starting:
-                raise
-            log.warning("keeping the last good labels: %s", error)
+            with _logged(unless=fatal):
+                if found := outlet.recover():
+                    self._last_seen = recall(self._last_seen, found) if self._last_seen else found
+                self._unread.remove(outlet)
+        with _logged("keeping the last good labels: ", unless=Error if starting else ()):
+            topology = discover(self._root, self._hints, last_seen=self._last_seen)
+            labels = encode(topology)
+            if not starting and labels != self._labels:
+                log.info("the topology has changed")
+            self._last_seen, self._labels = topology, labels
         for outlet in self._outlets:
             if outlet not in self._unread:  # it may hold the only record of a NIC
-                with _forgiven(starting):
+                with _logged(unless=fatal):
                     outlet.publish(self._labels)
-
-    def _recover(self, outlet: Outlet) -> None:
-        if found := outlet.recover():
-            self._last_seen = recall(self._last_seen, found) if self._last_seen else found
-        self._unread.remove(outlet)
-
-    def _discover(self) -> None:
-        topology = discover(self._root, self._hints, last_seen=self._last_seen)
-        labels = encode(topology)
-        if self._labels and labels != self._labels:
-            log.info("the topology has changed")
-        self._last_seen, self._labels = topology, labels
+        return self._labels
 
 
 def wait_for_daemon(root: Path) -> None:
@@ -93,10 +79,10 @@ def with_daemon(root: Path, changed: Callable[[float], bool]) -> Callable[[float
 
 
 @contextmanager
-def _forgiven(starting: bool) -> Iterator[None]:
+def _logged(lead: str = "", *, unless: type[Error] | tuple[()]) -> Iterator[None]:
     try:
         yield
+    except unless:
+        raise
     except Error as error:
-        if starting and isinstance(error, InputError):
-            raise
-        log.warning("%s", error)
+        log.warning("%s%s", lead, error)

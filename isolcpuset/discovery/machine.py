@@ -27,9 +27,12 @@ def discover(
     nodes = read_numa_nodes(root)
     devices = read_pci(root, {node.id for node in nodes})
     inventory = read_gpus(root, devices)
+    # The daemon's set less the host's reserve, or the kernel's where no daemon has spoken.
+    daemon = node_file.read(root)
+    isolated = daemon.isolated - daemon.host_reserve if daemon else cpus.kernel_isolated(root)
     topology = Topology(
         cpus=processors,
-        isolated=_isolated_for_pods(root) & CpuSet(cpu.id for cpu in processors),
+        isolated=isolated & CpuSet(cpu.id for cpu in processors),
         cpu_model=cpus.read_model(root),
         hugepages=read_hugepages(root),
         pci=devices,
@@ -45,9 +48,3 @@ def discover(
     if last_seen:
         topology = recall(topology, last_seen)
     return apply_patterns(topology, include=hints.include_nic, exclude=hints.exclude_nic)
-
-
-def _isolated_for_pods(root: Path) -> CpuSet:
-    """The daemon's set less the host's reserve, or the kernel's where no daemon has spoken."""
-    node = node_file.read(root)
-    return node.isolated - node.host_reserve if node else cpus.kernel_isolated(root)

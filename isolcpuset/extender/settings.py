@@ -12,15 +12,7 @@ from isolcpuset.errors import InputError, within
 from isolcpuset.parsing.reader import read_text
 from isolcpuset.placement.plugins.objectives import NAMES, RESOURCES
 
-_LEVELS = {
-    "TRACE": "debug",
-    "DEBUG": "debug",
-    "INFO": "info",
-    "WARN": "warning",
-    "WARNING": "warning",
-    "ERROR": "error",
-    "ALERT": "critical",
-}
+_LEVELS = "TRACE", "DEBUG", "INFO", "WARN", "WARNING", "ERROR", "ALERT"
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -34,7 +26,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     @property
     def logging_level(self) -> str:
-        return _LEVELS[self.log_level]
+        """Python's logging knows the other names as they are."""
+        return {"TRACE": "DEBUG", "ALERT": "CRITICAL"}.get(self.log_level, self.log_level)
 
 
 def _one_of(choices: Iterable[str]) -> Callable[[str], str]:

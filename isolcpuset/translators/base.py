@@ -16,9 +16,6 @@ MAX_ANNOTATIONS_BYTES = 256 << 10  # the API server's limit on all keys and valu
 class NodeError(InputError):
     """A file cannot be filled in on one node, though it may be on another."""
 
-    def within(self, place: str) -> "NodeError":
-        return NodeError(f"{place}: {self.message}", hint=self.hint)
-
 
 class Translation(Struct, frozen=True):
     request: Request
