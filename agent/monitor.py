@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 from agent.condition import Condition, Verdict
 from agent.grants import Grants
@@ -19,68 +20,60 @@ SOUND = Verdict(False, "IsolationHolds", "the daemon serves, and reports no faul
 _REASONS = {"intruder": "Intruder", "grant": "GrantNotInForce", "cpuset": "RepairFailed"}
 
 
+@dataclass
 class Monitor:
-    def __init__(
-        self,
-        daemon: AdminClient,
-        grants: Grants,
-        events: Recorder,
-        condition: Condition,
-        *,
-        grace: float,
-    ) -> None:
-        self.up = False
-        self.status: pb.StatusReply | None = None
-        self._daemon = daemon
-        self._grants = grants
-        self._events = events
-        self._condition = condition
-        self._grace = grace
-        self._warned: set[str] = set()  # pod UIDs
+    daemon: AdminClient
+    grants: Grants
+    events: Recorder
+    condition: Condition
+    grace: float
+    up: bool = False
+    status: pb.StatusReply | None = None
+    _warned: set[str] = field(default_factory=set)  # pod UIDs
 
     async def run(self) -> None:
         away_since = None
         while True:
             try:
-                self.status, self.up, away_since = await self._daemon.status(), True, None
+                self.status, self.up, away_since = await self.daemon.status(), True, None
             except DaemonError:
                 self.status, self.up = None, False
                 away_since = away_since or time.monotonic()
-                if time.monotonic() - away_since >= self._grace:
+                if time.monotonic() - away_since >= self.grace:
                     self._report_absence()
             else:
                 self._report(self.status or pb.StatusReply())
-            await asyncio.sleep(min(POLL_SECONDS if self.up else ABSENT_POLL_SECONDS, self._grace))
+            await asyncio.sleep(min(POLL_SECONDS if self.up else ABSENT_POLL_SECONDS, self.grace))
 
     def _report_absence(self) -> None:
         message = (
-            f"the node's daemon has not answered for {self._grace:g} s:"
+            f"the node's daemon has not answered for {self.grace:g} s:"
             " nothing repairs its cpusets, and nobody can join"
         )
-        self._condition.set(Verdict(True, "DaemonAway", message))
-        self._tell_pods({grant.uid: message for grant in self._grants.snapshot()})
+        self.condition.set(Verdict(True, "DaemonAway", message))
+        self._tell_pods({grant.uid: message for grant in self.grants.snapshot()})
 
     def _report(self, status: pb.StatusReply) -> None:
         for problem in status.health.pod_problems:
-            self._grants.warn(problem.pod_uid, "JoinFailed", problem.detail)
+            self.grants.warn(problem.pod_uid, "JoinFailed", problem.detail)
         if faults := status.health.faults:
             message = "; ".join(fault.detail for fault in faults)[:MAX_MESSAGE]
-            self._condition.set(Verdict(True, _REASONS.get(faults[0].kind, "Fault"), message))
+            self.condition.set(Verdict(True, _REASONS.get(faults[0].kind, "Fault"), message))
         elif status.health.undecided:
             return
         else:
-            self._condition.set(SOUND)
+            self.condition.set(SOUND)
         self._tell_pods(dict(_victims(status)))
 
     def _tell_pods(self, broken: Mapping[str, str]) -> None:
-        pods = {uid: pod for uid in self._warned | {*broken} if (pod := self._grants.pod(uid))}
+        pods = {uid: pod for uid in self._warned | {*broken} if (pod := self.grants.pod(uid))}
         for uid, pod in pods.items():
             if (uid in broken) != (uid in self._warned):
-                self._events.forget(uid)  # so that the same failure is told again if it returns
+                self.events.forget(uid)  # so that the same failure is told again if it returns
             if uid in broken:
-                self._events.warning(pod, "IsolationBroken", broken[uid])
+                self.events.warning(pod, "IsolationBroken", broken[uid])
             else:
-                self._events.normal(pod, "IsolationRestored", "nothing is amiss with its CPUs")
+                self.events.normal(pod, "IsolationRestored", "nothing is amiss with its CPUs")
         self._warned = pods.keys() & broken.keys()
 
 

@@ -1,21 +1,24 @@
-"""The agent's life: its loops, and leaving the cluster."""
+"""The agent's life: its loops, its probes, and leaving the cluster."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 
+from prometheus_client.core import GaugeMetricFamily, Metric
+
 from agent.condition import Condition
 from agent.grants import Grants
 from agent.monitor import Monitor
-from agent.probes import Probes
 from agent.sync import Sync
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.events import Recorder
 from isolcpuset.rpc.admin import AdminClient
+from isolcpuset.rpc.metrics import daemon_metrics, exposition, gauges
 from isolcpuset.serving.address import Address
 from isolcpuset.serving.probes import probes
 from isolcpuset.serving.tasks import race
@@ -39,10 +42,35 @@ async def serve(
         grants = Grants(events)
         sync = Sync(node, client, daemon, grants)
         monitor = Monitor(polled, grants, events, condition, grace=grace)
-        state = Probes(sync, monitor, condition)
-        checks = partial(probes, health=lambda: None, readiness=state.unready, scrape=state.scrape)
+
+        async def scrape() -> bytes:  # from memory: no scrape reaches the daemon
+            return exposition(_metrics(sync, monitor, condition))
+
+        readiness = partial(_unready, sync, monitor)
+        checks = partial(probes, health=lambda: None, readiness=readiness, scrape=scrape)
         async with checks(listen) if listen else nullcontext():
             await race(sync.run(), monitor.run(), condition.run(), events.run())
+
+
+def _unready(sync: Sync, monitor: Monitor) -> str | None:
+    if not sync.listed:
+        return "the node's pods are not listed yet"
+    if not monitor.up:
+        return "no daemon answers"
+    return None if sync.handed_over else "the daemon has not taken the grants yet"
+
+
+def _metrics(sync: Sync, monitor: Monitor, condition: Condition) -> Iterator[Metric]:
+    yield from daemon_metrics(monitor.status, up=monitor.up)
+    meaning = "Pods' grants, as of the daemon's last answer."
+    yield gauges("isolcpuset_agent_grants", meaning, "state", sync.tally)
+    broken = bool(condition.verdict and condition.verdict.broken)
+    for name, meaning, value in (
+        ("ready", "1 while /readyz passes.", not _unready(sync, monitor)),
+        ("isolation_broken", "1 while isolation is broken.", broken),
+        ("condition_failing", "1 while the Node's condition cannot be kept.", condition.failing),
+    ):
+        yield GaugeMetricFamily(f"isolcpuset_agent_{name}", meaning, value)
 
 
 async def leave(node: str, kubeconfig: Path | None) -> None:

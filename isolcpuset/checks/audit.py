@@ -14,6 +14,7 @@ from isolcpuset.host import cgroups, irqs, sysfs, tasks
 from isolcpuset.host.cpus import tickless
 from isolcpuset.host.irqs import Irq
 from isolcpuset.host.owners import owner_of
+from isolcpuset.host.tasks import Task
 from isolcpuset.topology.cpuset import CpuSet
 
 Verdict = Literal["movable", "pending", "unmovable", "allowed"]
@@ -52,28 +53,23 @@ def audit(isolated: CpuSet, jail: CpuSet, allow: Sequence[str] = ()) -> list[Fin
 def _tasks(isolated: CpuSet, jail: CpuSet, allow: Sequence[str]) -> Iterator[Finding]:
     for task, mask in sweep.intruders(isolated):
         cgroup = None if task.kernel else cgroups.unit_of_task(task.tid)
-        verdict: Verdict = "movable"
+        verdict, remedy = _judge(task, mask, isolated, jail)
         if any(fnmatchcase(text, p) for p in allow for text in (task.name, cgroup or "")):
             verdict, remedy = "allowed", "none needed"
-        elif task.spans_its_domain:
-            verdict, remedy = "unmovable", f"boot with isolcpus=domain,{isolated}"
-        elif task.kernel and task.movable:
-            remedy = f"taskset -pc {jail} {task.tid}"
-        elif task.movable:
-            remedy = f"start isolcpuset.service, or: taskset -pc {jail} {task.tid}"
-        elif len(mask) == 1:
-            verdict, remedy = (
-                "unmovable",
-                "none: it belongs to its CPU, and sleeps unless work arises there",
-            )
-        else:
-            verdict, remedy = (
-                "unmovable",
-                "none: it runs where its work does, which the workqueue mask sets",
-            )
         kind = "kernel thread" if task.kernel else "task"
         pod = owner_of(cgroup or "").pod_uid
         yield Finding(kind, task.name, mask & isolated, verdict, remedy, task.tid, cgroup, pod)
+
+
+def _judge(task: Task, mask: CpuSet, isolated: CpuSet, jail: CpuSet) -> tuple[Verdict, str]:
+    if task.spans_its_domain:
+        return "unmovable", f"boot with isolcpus=domain,{isolated}"
+    if task.movable:
+        by_hand = f"taskset -pc {jail} {task.tid}"
+        return "movable", by_hand if task.kernel else f"start isolcpuset.service, or: {by_hand}"
+    if len(mask) == 1:
+        return "unmovable", "none: it belongs to its CPU, and sleeps unless work arises there"
+    return "unmovable", "none: it runs where its work does, which the workqueue mask sets"
 
 
 def _irqs(isolated: CpuSet, jail: CpuSet) -> Iterator[Finding]:

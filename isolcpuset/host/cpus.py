@@ -1,7 +1,7 @@
 """The CPUs of a machine: which there are, what they share, and which the kernel isolated."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from isolcpuset.errors import InputError
@@ -12,6 +12,8 @@ from isolcpuset.topology.model import Cpu
 CPUS = "sys/devices/system/cpu"
 NODES = "sys/devices/system/node"
 MODEL_FIELDS = ("model name", "cpu", "vendor_id")
+_CORE = ("thread_siblings_list", "core_cpus_list", "thread_siblings", "core_cpus")
+_PACKAGE = ("core_siblings_list", "package_cpus_list", "core_siblings", "package_cpus")
 
 
 def online(root: Path) -> CpuSet:
@@ -83,8 +85,8 @@ def read_cpus(root: Path) -> tuple[Cpu, ...]:
     """
     cpus = online(root)
     folder = root / CPUS
-    cores = _number(cpus, lambda cpu: _threads(f"{folder}/cpu{cpu}") or CpuSet([cpu]))
-    sockets = _number(cpus, lambda cpu: _package(f"{folder}/cpu{cpu}"))
+    cores = _number(cpus, lambda cpu: _siblings(f"{folder}/cpu{cpu}/topology", *_CORE) or [cpu])
+    sockets = _number(cpus, lambda cpu: _siblings(f"{folder}/cpu{cpu}/topology", *_PACKAGE))
     caches = _number(cpus, lambda cpu: _l3(f"{folder}/cpu{cpu}"))
     nodes = _nodes(root, cpus)
     return tuple(
@@ -101,13 +103,13 @@ def read_model(root: Path) -> str | None:
     return None
 
 
-def _number(cpus: CpuSet, siblings: Callable[[int], CpuSet | None]) -> dict[int, int]:
+def _number(cpus: CpuSet, siblings: Callable[[int], Iterable[int] | None]) -> dict[int, int]:
     """Each CPU's unit. Only the first CPU of a unit is asked."""
     units: dict[int, int] = {}
     count = 0
     for cpu in cpus:
         if cpu not in units and (members := siblings(cpu)):
-            for member in (cpu, *(members & cpus)):
+            for member in (cpu, *members):
                 units.setdefault(member, count)
             count += 1
     return units
@@ -120,16 +122,6 @@ def _siblings(folder: str, *names: str) -> CpuSet | None:
         if cpus := read(f"{folder}/{name}"):
             return cpus
     return None
-
-
-def _threads(cpu: str) -> CpuSet | None:
-    names = ("thread_siblings_list", "core_cpus_list", "thread_siblings", "core_cpus")
-    return _siblings(f"{cpu}/topology", *names)
-
-
-def _package(cpu: str) -> CpuSet | None:
-    names = ("core_siblings_list", "package_cpus_list", "core_siblings", "package_cpus")
-    return _siblings(f"{cpu}/topology", *names)
 
 
 def _l3(cpu: str) -> CpuSet | None:

@@ -1,7 +1,6 @@
 """The kubelet's CPU settings, from its command line and its configuration files."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,8 +9,8 @@ from typing import Any
 
 import psutil
 
-from isolcpuset.errors import InputError
 from isolcpuset.parsing import reader
+from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.topology.cpuset import CpuSet
 
 ROOT = Path("/")
@@ -55,7 +54,7 @@ def settings(argv: Sequence[str], *, cwd: Path = Path(), root: Path = ROOT) -> K
     for flag, key in _RESERVATIONS.items():
         amounts = _pairs(flags[flag]) if flag in flags else config.get(key)
         if isinstance(amounts, dict):
-            reserved += _cpus(str(amounts.get("cpu", 0)))
+            reserved += Decimal(parse_quantity(str(amounts.get("cpu", 0)), scale=1000)) / 1000
     if listed := str(flags.get("--reserved-cpus", config.get("reservedSystemCPUs", ""))):
         reserved = Decimal(len(CpuSet.parse(listed)))  # it replaces both amounts
     policy = flags.get("--cpu-manager-policy") or config.get("cpuManagerPolicy") or "none"
@@ -84,9 +83,3 @@ def _patched(old: Any, patch: Any) -> Any:
     kept = old if isinstance(old, dict) else {}
     merged = kept | {key: _patched(kept.get(key), value) for key, value in patch.items()}
     return {key: value for key, value in merged.items() if value is not None}
-
-
-def _cpus(quantity: str) -> Decimal:
-    if not (match := re.fullmatch(r"\+?(\d+\.?\d*|\.\d+)(m?)", quantity.strip())):
-        raise InputError(f"{quantity!r} is not an amount of CPU", hint="write 2 or 1500m")
-    return Decimal(match[1]) / (1000 if match[2] else 1)

@@ -17,8 +17,6 @@ SCHED_DEADLINE = 6
 class Task:
     tid: int
     name: str
-    state: str
-    parent: int
     flags: int
     started: int  # in clock ticks since boot
     policy: int = os.SCHED_OTHER
@@ -50,8 +48,7 @@ def read(tid: int) -> Task | None:
     if len(fields) < 39 or fields[0] in "ZX":
         return None
     name = printable(head.partition("(")[2])
-    parent, flags, started, policy = (int(fields[index]) for index in (1, 6, 19, 38))
-    return Task(tid, name, fields[0], parent, flags, started, policy)
+    return Task(tid, name, flags=int(fields[6]), started=int(fields[19]), policy=int(fields[38]))
 
 
 def threads(pid: int) -> list[int]:

@@ -80,9 +80,8 @@ def uninstall(*, force: bool) -> bool:
         raise Error(error.message, hint=hint) from error
     for folder in () if folders_are_kept() else (PUBLIC_DIR, PRIVATE_DIR):
         shutil.rmtree(folder, ignore_errors=True)
-    is_edited = CONFIG_FILE.exists() and not is_as_installed(
-        CONFIG_FILE.read_text(errors="replace")
-    )
+    text = CONFIG_FILE.read_text(errors="replace") if CONFIG_FILE.exists() else None
+    is_edited = text is not None and not is_as_installed(text)
     _remove(UNIT_FILE, *([] if is_edited else [CONFIG_FILE]))
     return is_edited
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from isolcpuset.daemon.enforce import dropins, tuning
+from isolcpuset.daemon.enforce import tuning
 from isolcpuset.daemon.enforce.cpusets.base import Cpusets
 from isolcpuset.daemon.enforce.steps import Plan, Step, Write
 from isolcpuset.daemon.state.checkpoint import Store, Undo
@@ -37,36 +37,34 @@ class Reconciler:
         self.systemd = Systemd()
         self.changes = 0  # steps that the kernel has taken
         self.store = store
-        self._parents = parents  # wherever something of ours may stand
+        self.parents = parents  # wherever something of ours may stand
         self._managed: dict[object, float] = {}  # masks that the kernel refused, and until when
 
     def build(
         self, pools: CpuPools, attachments: Collection[Attachment], *, lift_quota: bool
     ) -> list[str]:
         """Build the jail and exactly these attachments. Returns what could not be done."""
+        overrides = tuning.overrides_for(attachments, lift_quota=lift_quota)
 
         def plan() -> Plan:
             # A holder may exit, and its cgroup go, between two rounds.
             standing = [a for a in attachments if self.cpusets.can_stand(a)]
-            yield from self.cpusets.plan(pools, standing, self._parents)
-            yield from tuning.plan_overrides(attachments, self.undo.files, lift_quota=lift_quota)
+            yield from self.cpusets.plan(pools, standing, self.parents)
+            yield from tuning.plan_overrides(overrides, self.undo.files)
 
         wanted = {attachment.parent for attachment in attachments}
-        self._parents |= wanted
+        self.parents |= wanted
         problems = self.converge(plan)
         if problems and (steps := list(self.cpusets.plan_unblocking(pools, attachments))):
             self._apply(steps)
             problems = self.converge(plan)
         if not problems:
-            returned = tuning.returnable(attachments, self.undo.files, lift_quota=lift_quota)
-            if returned or self._parents != wanted:
+            returned = tuning.returnable(overrides, self.undo.files)
+            if returned or self.parents != wanted:
                 self._tell_stopped_services(pools)
             self._forget(returned)
-            self._parents = wanted
+            self.parents = wanted
         return problems
-
-    def drop_ins(self, pools: CpuPools) -> list[str]:
-        return self.converge(lambda: dropins.plan(pools, dict(self.cpusets.jailed_units)))
 
     def masks(self, pools: CpuPools) -> list[str]:
         """Keep interrupts and kernel work away. Returns what could not be done."""

@@ -61,11 +61,8 @@ def jail(found: Iterable[Task], pools: CpuPools, tally: Tally) -> None:
             continue
         try:
             mask = pools.confine(tasks.affinity(task.tid))
-            if (
-                not task.kernel
-                and cgroups.version() == 1
-                and cgroups.of_task(task.tid, "cpuset") == "/"
-            ):
+            on_v1 = not task.kernel and cgroups.version() == 1
+            if on_v1 and cgroups.of_task(task.tid, "cpuset") == "/":
                 write(cgroups.threads_file(JAILED), task.tid)
             os.sched_setaffinity(task.tid, mask)
             tally.moved += 1

@@ -24,25 +24,18 @@ def plan_masks(pools: CpuPools) -> Iterator[Write]:
             yield Write(path, pools.confine(mask).mask(), was=mask.mask())
 
 
-def plan_overrides(
-    attachments: Collection[Attachment], originals: dict[str, str], *, lift_quota: bool
-) -> Iterator[Write]:
-    """Settings that last only as long as their attachment."""
-    overrides = _overrides(attachments, lift_quota=lift_quota)
+def plan_overrides(overrides: dict[Path, str], originals: dict[str, str]) -> Iterator[Write]:
     for path, value in overrides.items():
         found = sysfs.read(path)
         if found is not None and found.split()[:1] != [value]:
             yield Write(path, value, was=found)
-    for path in returnable(attachments, originals, lift_quota=lift_quota):
+    for path in returnable(overrides, originals):
         if sysfs.read(path) not in (None, originals[str(path)]):
             yield Write(path, originals[str(path)])
 
 
-def returnable(
-    attachments: Collection[Attachment], originals: Iterable[str], *, lift_quota: bool
-) -> list[Path]:
+def returnable(overrides: Collection[Path], originals: Iterable[str]) -> list[Path]:
     """Files that were changed for an attachment which is gone."""
-    overrides = _overrides(attachments, lift_quota=lift_quota)
     changed = (Path(name) for name in originals if name.endswith(_OVERRIDDEN))
     return [path for path in changed if path not in overrides]
 
@@ -61,7 +54,8 @@ def warnings(attachment: Attachment) -> Iterator[str]:
         yield f"this kernel offers no wake-up latency limit for CPUs {attachment.cpus}"
 
 
-def _overrides(attachments: Collection[Attachment], *, lift_quota: bool) -> dict[Path, str]:
+def overrides_for(attachments: Collection[Attachment], *, lift_quota: bool) -> dict[Path, str]:
+    """Settings that last only as long as their attachment."""
     overrides: dict[Path, str] = {}
     limited = [(a.wake_latency_us, a.cpus) for a in attachments if a.wake_latency_us is not None]
     for limit, cpus in sorted(limited, key=lambda pair: -pair[0]):  # the strictest comes last

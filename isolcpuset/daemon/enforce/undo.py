@@ -42,9 +42,9 @@ def recall(store: Store) -> Undo | None:
     return Undo(isolated=published.isolated, files=originals, usual_affinity=usual)
 
 
-def give_back(reconciler: Reconciler, pools: CpuPools, parents: set[str]) -> list[str]:
+def give_back(reconciler: Reconciler, pools: CpuPools) -> list[str]:
     """Returns what could not be put back."""
-    undo = reconciler.undo
+    undo, parents = reconciler.undo, reconciler.parents
     problems = reconciler.converge(lambda: reconciler.cpusets.plan_removal(pools, parents))
     v2_lists = {
         Path(name): was

@@ -53,11 +53,8 @@ def _join_family(manager: Manager, grant: Grant, first: int, parent: str) -> Non
         process, moved = psutil.Process(first), set[int]()
         # Once a process has moved its new children are born in the attachment, so this ends.
         while family := {first, *(c.pid for c in process.children(recursive=True))} - moved:
-            outside = {
-                pid
-                for pid in family - set(manager.threads(attachment))
-                if parent_cgroup(pid) == parent
-            }
+            unmoved = family - set(manager.threads(attachment))
+            outside = {pid for pid in unmoved if parent_cgroup(pid) == parent}
             for pid in outside:
                 with suppress(ProcessLookupError):
                     attach.move(manager, attachment, pid, [])

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from isolcpuset.daemon.enforce import sweep
+from isolcpuset.daemon.enforce import dropins, sweep
 from isolcpuset.daemon.manager.autojoin import auto_join
 from isolcpuset.daemon.manager.health import Finding, attempt
 from isolcpuset.daemon.manager.manager import Manager
@@ -32,8 +32,9 @@ def start(manager: Manager) -> list[str]:
     return manager.problems
 
 
-def reconcile(manager: Manager, *, thorough: bool) -> None:
+def reconcile(manager: Manager, *, socket: list[Finding], thorough: bool) -> None:
     """Release what is unused and repair drift; if thorough, in interrupts and tasks too."""
+    manager.health.record("listening", socket)
     pools = manager.pools
     run(manager, hotplug, Manager.release_unused)
     changes = manager.reconciler.changes
@@ -56,7 +57,8 @@ def cpusets(manager: Manager) -> list[Finding]:
 
 
 def drop_ins(manager: Manager) -> list[Finding]:
-    return [Finding("cpuset", problem) for problem in manager.reconciler.drop_ins(manager.pools)]
+    plan = partial(dropins.plan, manager.pools, dict(manager.cpusets.jailed_units))
+    return [Finding("cpuset", problem) for problem in manager.reconciler.converge(plan)]
 
 
 def interrupts(manager: Manager) -> list[Finding]:

@@ -1,8 +1,6 @@
 """Join, Pin and Leave: who may do what."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 
 from isolcpuset.daemon.manager import attach
 from isolcpuset.daemon.manager.callers import Caller
@@ -10,39 +8,31 @@ from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.state.errors import Conflict, Denied, Exhausted, Invalid, Refusal
 from isolcpuset.daemon.state.ledger import Attachment, Grant, Group, choose_for_host
 from isolcpuset.host import tasks
+from isolcpuset.rpc.daemon_pb2 import JoinRequest, LeaveRequest, PinRequest
 from isolcpuset.topology.cpuset import CpuSet
 
 
-@dataclass(frozen=True, kw_only=True)
-class JoinOptions:
-    groups: Sequence[str] = ()
-    count: int = 0
-    smt: bool = False
-    numa: int | None = None
-    threads: Sequence[int] = ()
-    wake_latency_us: int | None = None
-
-
-def join(manager: Manager, caller: Caller, options: JoinOptions) -> tuple[Attachment, list[Group]]:
+def join(manager: Manager, caller: Caller, request: JoinRequest) -> tuple[Attachment, list[Group]]:
     manager.release_unused()
-    grant = (_pod_grant if caller.pod_uid else _host_grant)(manager, caller, options)
-    groups = attach.select(grant, options.groups)
-    tids = caller.threads(options.threads)
-    attachment = attach.find_or_build(
-        manager, grant, groups, caller.peer.pid, caller.parent, options.wake_latency_us
-    )
+    grant = (_pod_grant if caller.pod_uid else _host_grant)(manager, caller, request)
+    groups = attach.select(grant, request.groups)
+    tids = caller.threads(request.threads)
+    latency = request.wake_latency_us if request.HasField("wake_latency_us") else None
+    pid = caller.peer.pid
+    attachment = attach.find_or_build(manager, grant, groups, pid, caller.parent, latency)
     with attach.moving(manager, attachment):
         caller.peer.check_alive()
-        attach.move(manager, attachment, caller.peer.pid, tids)
+        attach.move(manager, attachment, pid, tids)
         try:
             caller.peer.check_alive()
         except Refusal:  # its pid may have gone to another process just before the move
-            attach.evict(manager, attachment, tids or tasks.threads(caller.peer.pid))
+            attach.evict(manager, attachment, tids or tasks.threads(pid))
             raise
     return attachment, groups
 
 
-def pin(manager: Manager, caller: Caller, thread: int, cpu: int) -> None:
+def pin(manager: Manager, caller: Caller, request: PinRequest) -> None:
+    thread, cpu = request.thread, request.cpu
     (tid,) = caller.threads([thread])
     joined = (a for a in manager.ledger.attached_in(caller.parent) if tid in manager.threads(a))
     if not (cpus := CpuSet.union(attachment.cpus for attachment in joined)):
@@ -58,16 +48,16 @@ def pin(manager: Manager, caller: Caller, thread: int, cpu: int) -> None:
         ) from error
 
 
-def leave(manager: Manager, caller: Caller, threads: Sequence[int]) -> None:
-    tids = caller.threads(threads) or tasks.threads(caller.peer.pid)
+def leave(manager: Manager, caller: Caller, request: LeaveRequest) -> None:
+    tids = caller.threads(request.threads) or tasks.threads(caller.peer.pid)
     for attachment in manager.ledger.attached_in(caller.parent):
         attach.evict(manager, attachment, tids)
         manager.remember(attachment)
     manager.release_unused()
 
 
-def _pod_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant:
-    if options.count or options.smt or options.numa is not None:
+def _pod_grant(manager: Manager, caller: Caller, request: JoinRequest) -> Grant:
+    if request.cpus or request.smt or request.HasField("numa"):
         raise Denied(
             "a pod cannot choose its CPUs: it gets those that the binder granted",
             hint="ask in the annotation isolcpuset.io/request, and join without a count",
@@ -75,18 +65,18 @@ def _pod_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant:
     return manager.ledger.for_container(caller.pod_uid or "")  # cgroups name no container
 
 
-def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant:
+def _host_grant(manager: Manager, caller: Caller, request: JoinRequest) -> Grant:
     if not caller.on_host:
         raise Denied(
             "the caller is in a container that is not a pod's",
             hint="run it as a pod with a request, or on the host",
         )
     held = manager.ledger.grants.get(caller.process.identity)
-    if held and options.count not in (0, len(held.cpus)):
+    if held and request.cpus not in (0, len(held.cpus)):
         raise Conflict(f"this process holds CPUs {held.cpus} already", hint="call Leave first")
     if held:
         return held
-    if not options.count:  # a child shares the grant that it was born into
+    if not request.cpus:  # a child shares the grant that it was born into
         for attachment in manager.ledger.attached_in(caller.parent):
             if caller.peer.pid in manager.threads(attachment):
                 return manager.ledger.grants[attachment.grant]
@@ -105,8 +95,7 @@ def _host_grant(manager: Manager, caller: Caller, options: JoinOptions) -> Grant
             "every isolated CPU of this node is the binder's to grant",
             hint="set hostReserve in the daemon's settings",
         )
-    group = choose_for_host(
-        manager.pools, free, count=options.count, smt=options.smt, numa=options.numa
-    )
+    numa = request.numa if request.HasField("numa") else None
+    group = choose_for_host(manager.pools, free, count=request.cpus, smt=request.smt, numa=numa)
     process = caller.process
     return Grant(process.identity, f"{process.name}[{process.tid}]", False, (group,))

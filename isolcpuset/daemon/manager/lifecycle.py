@@ -94,7 +94,7 @@ def reset(store: Store, *, force: bool) -> bool:
             f"CPUs {CpuSet.union(attachment.cpus for attachment in attachments)} are in use",
             hint="stop their workloads, or take them away with `isolcpuset reset --force`",
         )
-    if problems := give_back(Reconciler(cpusets, store, undo, parents), pools, parents):
+    if problems := give_back(Reconciler(cpusets, store, undo, parents), pools):
         raise Error(problems[0], hint="run `isolcpuset reset` again once that is cleared")
     NODE_FILE.unlink(missing_ok=True)
     store.clear()

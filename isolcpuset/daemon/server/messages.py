@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator
 
-from google.protobuf.message import Message
-
 from isolcpuset.api.allocation import parse_allocation
 from isolcpuset.command import printable
 from isolcpuset.daemon.enforce import sweep
@@ -112,10 +110,6 @@ def pod_grants(request: pb.SetGrantsRequest) -> tuple[list[Grant], dict[str, str
     return list(grants.values()), unreadable
 
 
-def optional(message: Message, field: str) -> int | None:
-    return getattr(message, field) if message.HasField(field) else None
-
-
 def _pod_grant(pod: pb.PodGrant) -> Grant:
     return Grant(
         key=pod.uid,
@@ -123,7 +117,7 @@ def _pod_grant(pod: pb.PodGrant) -> Grant:
         pod=True,
         groups=tuple(map(_pod_group, pod.groups)),
         auto_join_container=pod.auto_join_container,
-        wake_latency_us=optional(pod, "wake_latency_us"),
+        wake_latency_us=pod.wake_latency_us if pod.HasField("wake_latency_us") else None,
         allocation=parse_allocation(pod.allocation) if pod.allocation else None,
         containers={container.name: tuple(container.groups) for container in pod.containers},
     )

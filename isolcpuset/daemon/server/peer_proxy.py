@@ -10,14 +10,13 @@ import os
 import re
 import secrets
 import socket
-import time
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from isolcpuset.daemon.manager import callers
 from isolcpuset.daemon.manager.callers import Peer
 from isolcpuset.daemon.state.errors import Denied
+from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
 MAX_CONNECTIONS = 64  # for each tenant, as are the next two
@@ -28,19 +27,18 @@ _BATCH = 64
 _CHUNK = 16 << 10
 
 
-@dataclass
-class Tenant:
-    connections: int = 0
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)  # one call at a time for the node
-    _paid_until: float = 0.0
+class Tenant(TokenBucket):
+    def __init__(self) -> None:
+        super().__init__(burst=BURST_BYTES, per_second=BYTES_A_SECOND)
+        self.connections = 0
+        self.turn = asyncio.Lock()  # one call at a time for the node
 
-    async def spend(self, cost: int) -> None:
-        now = time.monotonic()
-        self._paid_until = max(self._paid_until, now) + cost / BYTES_A_SECOND
-        await asyncio.sleep(self._paid_until - now - BURST_BYTES / BYTES_A_SECOND)
+    async def pay(self, cost: int) -> None:
+        self.spend(cost)
+        await asyncio.sleep(self.delay())
 
     def is_idle(self) -> bool:
-        return not self.connections and self._paid_until < time.monotonic()
+        return not self.connections and self._whole_at < self._clock()
 
 
 class PeerProxy:
@@ -136,7 +134,7 @@ class PeerProxy:
         task.add_done_callback(hang_up)
 
     async def _carry(self, outer: socket.socket, peer: Peer, tenant: Tenant) -> None:
-        await tenant.spend(_CONNECTION_COST)
+        await tenant.pay(_CONNECTION_COST)
         name = secrets.token_hex(16)
         self._peers[name] = peer, tenant
         try:
@@ -155,4 +153,4 @@ async def _pump(source: socket.socket, sink: socket.socket, payer: Tenant | None
         while data := await loop.sock_recv(source, _CHUNK):
             await loop.sock_sendall(sink, data)
             if payer:
-                await payer.spend(len(data))
+                await payer.pay(len(data))

@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import grpc
@@ -26,23 +28,14 @@ Context = Any  # grpc.aio.ServicerContext
 MAX_LATENCY_US = 2**31 - 2  # the kernel keeps S32_MAX for "no limit"
 
 
+@dataclass(frozen=True)
 class Daemon:
-    def __init__(self, worker: Worker, proxy: PeerProxy) -> None:
-        self._worker = worker
-        self._proxy = proxy
+    worker: Worker
+    proxy: PeerProxy
 
     async def Join(self, request: pb.JoinRequest, context: Context) -> pb.JoinReply:
-        options = joining.JoinOptions(
-            groups=request.groups,
-            count=request.cpus,
-            smt=request.smt,
-            numa=messages.optional(request, "numa"),
-            threads=request.threads,
-            wake_latency_us=messages.optional(request, "wake_latency_us"),
-        )
-
         def join(manager: Manager, caller: Caller) -> pb.JoinReply:
-            attachment, groups = joining.join(manager, caller, options)
+            attachment, groups = joining.join(manager, caller, request)
             return pb.JoinReply(
                 cpus=str(attachment.cpus),
                 numa=attachment.mems,
@@ -58,7 +51,7 @@ class Daemon:
                 raise Invalid(f"wake_latency_us is over {MAX_LATENCY_US}", hint="leave it out")
             deadline = time.monotonic() + request.wait_seconds
             while True:
-                changed = self._worker.changed
+                changed = self.worker.changed
                 try:
                     reply = await self._as_caller(context, join)
                     break
@@ -67,44 +60,41 @@ class Daemon:
                         raise
                 with suppress(asyncio.TimeoutError):
                     await asyncio.wait_for(changed.wait(), left)
-            self._worker.reconcile_on_exit(self._proxy.peer(context.peer())[0].pid)
+            self.worker.reconcile_on_exit(self.proxy.peer(context.peer())[0].pid)
         return reply
 
     async def Pin(self, request: pb.PinRequest, context: Context) -> pb.PinReply:
         async with _refusals(context):
-            await self._as_caller(
-                context, lambda m, c: joining.pin(m, c, request.thread, request.cpu)
-            )
+            await self._as_caller(context, partial(joining.pin, request=request))
         return pb.PinReply()
 
     async def Leave(self, request: pb.LeaveRequest, context: Context) -> pb.LeaveReply:
         async with _refusals(context):
-            await self._as_caller(context, lambda m, c: joining.leave(m, c, request.threads))
+            await self._as_caller(context, partial(joining.leave, request=request))
         return pb.LeaveReply()
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
         async with _refusals(context):
-            peer, tenant = self._proxy.peer(context.peer())
+            peer, tenant = self.proxy.peer(context.peer())
             caller = callers.identify(peer)
             if not callers.sees_all(caller):
-                return messages.seen_from_container(self._worker.status, caller.pod_uid)
+                return messages.seen_from_container(self.worker.status, caller.pod_uid)
             async with tenant.turn:
-                isolated = CpuSet.parse(self._worker.status.isolated)
-                reply = pb.StatusReply(
-                    intruders=await asyncio.to_thread(messages.intruders, isolated)
-                )
-            reply.MergeFrom(self._worker.status)
+                isolated = CpuSet.parse(self.worker.status.isolated)
+                intruders = await asyncio.to_thread(messages.intruders, isolated)
+        reply = pb.StatusReply(intruders=intruders)
+        reply.MergeFrom(self.worker.status)
         return reply
 
     async def Watch(
         self, request: pb.StatusRequest, context: Context
     ) -> AsyncIterator[pb.StatusReply]:
         async with _refusals(context):
-            caller = callers.identify(self._proxy.peer(context.peer())[0])
+            caller = callers.identify(self.proxy.peer(context.peer())[0])
             sees_all = callers.sees_all(caller)
         sent = None
         while True:
-            changed, whole = self._worker.changed, self._worker.status
+            changed, whole = self.worker.changed, self.worker.status
             view = whole if sees_all else messages.seen_from_container(whole, caller.pod_uid)
             if view != sent:
                 yield view
@@ -112,14 +102,12 @@ class Daemon:
             await changed.wait()
 
     async def _as_caller(self, context: Context, job: Callable[[Manager, Caller], T]) -> T:
-        peer, tenant = self._proxy.peer(context.peer())
+        peer, tenant = self.proxy.peer(context.peer())
         async with tenant.turn:
-            self._proxy.peer(context.peer())  # the connection may have closed during the wait
+            self.proxy.peer(context.peer())  # the connection may have closed during the wait
             with peer.held() as held:
                 # Were a cancelled call to give up its turn, a tenant could fill the queue.
-                work = asyncio.ensure_future(
-                    self._worker.do(lambda m: job(m, callers.identify(held)))
-                )
+                work = self.worker.do(lambda manager: job(manager, callers.identify(held)))
                 try:
                     return await asyncio.shield(work)
                 finally:
@@ -127,9 +115,9 @@ class Daemon:
                         await asyncio.gather(work, return_exceptions=True)
 
 
+@dataclass(frozen=True)
 class Admin:
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    worker: Worker
 
     async def SetGrants(self, request: pb.SetGrantsRequest, context: Context) -> pb.SetGrantsReply:
         offered, unreadable = messages.pod_grants(request)
@@ -140,11 +128,11 @@ class Admin:
             return {uid: refused.reason for uid, refused in manager.ledger.refused.items()}
 
         async with _refusals(context):
-            refused = await self._worker.do(set_pods)
+            refused = await self.worker.do(set_pods)
         return pb.SetGrantsReply(refused=unreadable | refused, checks_devices=True)
 
     async def Status(self, request: pb.StatusRequest, context: Context) -> pb.StatusReply:
-        return self._worker.status
+        return self.worker.status
 
 
 @asynccontextmanager

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TypeVar
 
 from isolcpuset.daemon.manager import controllers
-from isolcpuset.daemon.manager.health import Finding, attempt
+from isolcpuset.daemon.manager.health import attempt
 from isolcpuset.daemon.manager.manager import Manager
 from isolcpuset.daemon.server import messages
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -29,7 +29,7 @@ class Worker:
         self._exited = asyncio.Event()
         self._watched: set[int] = set()
 
-    async def do(self, job: Callable[[Manager], T]) -> T:
+    def do(self, job: Callable[[Manager], T]) -> asyncio.Future[T]:
         """A job that has started is finished, even if its caller hangs up."""
         loop = asyncio.get_running_loop()
 
@@ -39,7 +39,7 @@ class Worker:
             finally:
                 loop.call_soon_threadsafe(self._publish, messages.status(self._manager))
 
-        return await loop.run_in_executor(self._thread, work)
+        return loop.run_in_executor(self._thread, work)
 
     def reconcile_on_exit(self, pid: int) -> None:
         """The timer would notice too, but later."""
@@ -64,16 +64,11 @@ class Worker:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._exited.wait(), period)
             self._exited.clear()
-            socket = attempt("listening", listen)
-            await self.do(partial(_reconcile, socket=socket, thorough=turn % THOROUGH_EVERY == 0))
+            socket, thorough = attempt("listening", listen), turn % THOROUGH_EVERY == 0
+            await self.do(partial(controllers.reconcile, socket=socket, thorough=thorough))
 
     def _publish(self, status: pb.StatusReply) -> None:
         if status != self.status:
             self.status = status
             self.changed.set()
             self.changed = asyncio.Event()
-
-
-def _reconcile(manager: Manager, *, socket: list[Finding], thorough: bool) -> None:
-    manager.health.record("listening", socket)
-    controllers.reconcile(manager, thorough=thorough)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.parsing import reader, spelling
 from isolcpuset.topology.cpuset import CpuSet, decode_hook
 
@@ -41,10 +41,8 @@ def load(path: Path | None) -> Config:
         return Config()
     path = path or DEFAULT_FILE
     text = reader.read_text(path, limit=1 << 20)
-    try:
+    with within(path):
         return parse(text)
-    except InputError as error:
-        raise error.within(str(path)) from error
 
 
 def parse(text: str) -> Config:

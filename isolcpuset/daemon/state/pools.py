@@ -1,12 +1,10 @@
 """How this machine's CPUs are divided."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 
 from isolcpuset.daemon.state.config import Config
-from isolcpuset.errors import InputError
+from isolcpuset.errors import InputError, within
 from isolcpuset.host import cpus as host_cpus
 from isolcpuset.host import node_file, sysfs
 from isolcpuset.topology.cpuset import CpuSet
@@ -52,7 +50,7 @@ class CpuPools:
         """Cores that are part isolated and part jailed."""
         return [core for core in self.cores if core & self.isolated and core - self.isolated]
 
-    def refreshed(self, root: Path = ROOT) -> CpuPools:
+    def refreshed(self, root: Path = ROOT) -> "CpuPools":
         """The same division after hot-plug. A GPU's memory arrives when its driver loads."""
         if host_cpus.online(root) == self.online and _memory_nodes(root) == self.memory_nodes:
             return self
@@ -61,20 +59,17 @@ class CpuPools:
 
 def parse_isolated(text: str) -> CpuSet:
     """The value of an --isolated option, in which `N` is this machine's last CPU."""
-    try:
+    with within("--isolated"):
         return CpuSet.parse(text, last=max(_present(ROOT)))
-    except InputError as error:
-        raise error.within("--isolated") from error
 
 
 def in_force(option: str | None) -> CpuPools:
     """For reports: an --isolated option, else the daemon's set, else the kernel's."""
     if option is not None:
         return resolve(Config(isolated=parse_isolated(option)))
-    node = node_file.read(ROOT)
-    return resolve(
-        Config(isolated=node.isolated, host_reserve=node.host_reserve) if node else Config()
-    )
+    if node := node_file.read(ROOT):
+        return resolve(Config(isolated=node.isolated, host_reserve=node.host_reserve))
+    return resolve(Config())
 
 
 def resolve(config: Config, root: Path = ROOT) -> CpuPools:
@@ -85,13 +80,11 @@ def resolve(config: Config, root: Path = ROOT) -> CpuPools:
             "no CPUs are isolated",
             hint="pass --isolated LIST, set `isolated` in the settings, or boot with isolcpus=",
         )
-    pools = _read(isolated, config.host_reserve, root)
     present = _present(root)
+    if config.isolated is None:  # isolcpus may name empty sockets
+        isolated = isolated & present or isolated
+    pools = _read(isolated, config.host_reserve, root)
     if absent := isolated - present:
-        if config.isolated is None and isolated & present:  # isolcpus may name empty sockets
-            return resolve(
-                Config(isolated=isolated & present, host_reserve=config.host_reserve), root
-            )
         raise InputError(
             f"cannot isolate CPUs {absent}: this machine has {present}",
             hint="leave them out of the isolated set",

@@ -76,8 +76,8 @@ def test_a_cpus_own_interrupt_does_not_fail_an_audit(tree, monkeypatch, chip, li
 
 def test_a_deadline_kernel_thread_does_not_fail_an_audit(monkeypatch):
     threads = [
-        Task(70, "cppc_fie", "S", 2, PF_KTHREAD, 1, SCHED_DEADLINE),
-        Task(71, "kswapd0", "S", 2, PF_KTHREAD, 1),
+        Task(70, "cppc_fie", PF_KTHREAD, 1, SCHED_DEADLINE),
+        Task(71, "kswapd0", PF_KTHREAD, 1),
     ]
     assert [task.movable for task in threads] == [False, True]
     monkeypatch.setattr(sweep, "intruders", lambda _: [(task, cpus("0-3")) for task in threads])
@@ -90,7 +90,7 @@ def test_a_deadline_kernel_thread_does_not_fail_an_audit(monkeypatch):
 def test_the_policy_is_the_41st_field_of_stat(monkeypatch):
     numbered = " ".join(map(str, range(4, 53)))
     monkeypatch.setattr(tasks.sysfs, "read", lambda path: f"7 (a) b) S {numbered}")
-    assert tasks.read(7) == Task(7, "a) b", "S", parent=4, flags=9, started=22, policy=41)
+    assert tasks.read(7) == Task(7, "a) b", flags=9, started=22, policy=41)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_an_io_uring_worker_does_not_keep_other_threads_from_moving(tmp_path, mo
     move = refusing(11, errno.EINVAL, moved)
     monkeypatch.setattr(steps, "write", lambda path, tid: move(tid))
     monkeypatch.setattr(cgroups, "threads_file", lambda group: group)
-    monkeypatch.setattr(tasks, "read", lambda tid: Task(tid, "iou-wrk-10", "S", 1, flags, 1))
+    monkeypatch.setattr(tasks, "read", lambda tid: Task(tid, "iou-wrk-10", flags, 1))
     steps.move_threads([10, 11, 12], tmp_path, CpuSet())
     assert moved == [10, 12]
     flags = 0
@@ -147,6 +147,6 @@ def test_a_deadline_task_does_not_end_a_reset(tree, monkeypatch):
     monkeypatch.setattr(os, "sched_setaffinity", lambda tid, mask: restore(tid))
     monkeypatch.setattr(tasks, "everyone", lambda: [10, 11, 12])
     monkeypatch.setattr(tasks, "affinity", lambda tid: JAIL)
-    monkeypatch.setattr(tasks, "read", lambda tid: Task(tid, "player", "S", 1, 0, 1))
+    monkeypatch.setattr(tasks, "read", lambda tid: Task(tid, "player", 0, 1))
     undo.restore_affinities(Undo(isolated=ISOLATED, usual_affinity=cpus("0")), divided(tree))
     assert restored == [10, 12]

@@ -13,9 +13,8 @@ _KINDS = (partitions.Partitions, Units, V1)
 
 def probe(pools: CpuPools) -> Cpusets:
     """Decide by a trial partition, which is a write."""
-    likely = expect()
-    if isinstance(likely, V1):
-        return likely
+    if cgroups.version() == 1:
+        return V1()
     return partitions.Partitions() if partitions.work_here(pools) else Units()
 
 
