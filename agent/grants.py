@@ -17,8 +17,9 @@ from isolcpuset.rpc import daemon_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-# All grants travel in one message, which gRPC limits to 4 MiB: no pod may crowd out the others.
-MAX_GRANT_BYTES = 32 << 10
+# All grants travel in one message, and no pod may crowd out the others. The largest request, of
+# 64 groups and 256 NICs, takes under 48 KiB.
+MAX_GRANT_BYTES = 64 << 10
 _RECREATE = "only the binder writes this annotation; recreate the pod"
 
 

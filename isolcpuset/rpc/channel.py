@@ -8,7 +8,10 @@ import grpc
 
 from isolcpuset.errors import Error
 
+# A message may hold the grants of a thousand pods, of up to 64 KiB each.
+ALL_GRANTS = ("grpc.max_receive_message_length", 64 << 20)
 OPTIONS = (
+    ALL_GRANTS,
     # The daemon is local, so it is worth asking again soon after it restarts.
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 1000),

@@ -11,14 +11,16 @@ import pytest
 
 from agent import grants
 from agent.sync import Sync
+from isolcpuset.api.request import MAX_GROUPS, MAX_NICS
 from isolcpuset.daemon.server.service import Admin
 from isolcpuset.daemon.server.worker import Worker
+from isolcpuset.kube.watch import Changed
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.serving.tasks import race
 from tests.daemon.stand_in import Node
 from tests.kube.sandbox import ALLOCATION
 
-JUNK = [None, "7-3", "x" * 40_000, [[]], {"1Gi": "lots"}, [{"index": "one"}], [-1], [2**70], 1e300]
+JUNK = [None, "7-3", "x" * 70_000, [[]], {"1Gi": "lots"}, [{"index": "one"}], [-1], [2**70], 1e300]
 JUNK_TEXTS = ["", "{", "[" * 20_000, "null", '{"version": 2}', '{"version": ' + "9" * 5000 + "}"]
 
 
@@ -108,3 +110,23 @@ def test_each_bad_pod_is_told_and_every_good_one_gets_its_cpus(seed, tmp_path, m
     held = {key: str(grant.cpus) for key, grant in node.manager.ledger.grants.items() if grant.cpus}
     assert held == wanted | {"last": "6"}
     assert sorted(told) == sorted(mistaken)
+
+
+def test_the_grant_of_the_largest_request_is_not_too_large():
+    nic = {"name": "enp175s0f1np1", "vf": "0000:af:1f.7", "rx": 12.125, "tx": 12.125}
+    group = {
+        "numa": [0, 1],
+        "cpus": "100,102,356,358",
+        "idle": "101,357",
+        "gpus": [{"index": 10, "uuid": "GPU-" + "0" * 36}],
+        "nics": [nic] * (MAX_NICS // MAX_GROUPS),
+        "hugepages": {"1Gi": "4Gi"},
+        "hugepagesByNuma": {"0": {"1Gi": "3Gi"}, "1": {"1Gi": "1Gi"}},
+    }
+    pod, groups = good("large"), [{"name": f"{n:32}", **group} for n in range(MAX_GROUPS)]
+    text = msgspec.json.encode({"version": 1, "groups": groups}).decode()
+    pod["metadata"]["annotations"][ALLOCATION] = text
+    known = grants.Grants(events=None)
+    known.update(Changed(msgspec.convert(pod, grants.NodePod)))
+    [grant] = known.snapshot()
+    assert (grant.allocation, grant.ByteSize() < 48 << 10) == (text, True)

@@ -19,6 +19,7 @@ from isolcpuset.daemon.state.checkpoint import Store
 from isolcpuset.daemon.state.config import Config
 from isolcpuset.daemon.state.pools import CpuPools
 from isolcpuset.rpc import daemon_pb2_grpc as stubs
+from isolcpuset.rpc.channel import ALL_GRANTS
 from isolcpuset.rpc.paths import ADMIN_SOCKET, PRIVATE_DIR, SOCKET
 from isolcpuset.serving.tasks import run_until_signal
 
@@ -44,7 +45,8 @@ def run(config: Config, pools: CpuPools) -> None:
 
 async def _serve(manager: Manager) -> None:
     worker, proxy = Worker(manager), PeerProxy(SOCKET, _INNER_SOCKET)
-    public, private = grpc.aio.server(options=_PUBLIC_LIMITS), grpc.aio.server()
+    public = grpc.aio.server(options=_PUBLIC_LIMITS)
+    private = grpc.aio.server(options=[ALL_GRANTS])
     stubs.add_DaemonServicer_to_server(service.Daemon(worker, proxy), public)  # type: ignore[no-untyped-call]
     stubs.add_AdminServicer_to_server(service.Admin(worker), private)  # type: ignore[no-untyped-call]
     await _start(public, "isolcpuset.v1.Daemon", f"unix:{_INNER_SOCKET}")
