@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-pytestmark = pytest.mark.guest("v2")
+pytestmark = [pytest.mark.guest("v2"), pytest.mark.full]
 STATE = "/run/isolcpuset-private/state.json"
 DROP_IN = "/run/systemd/system/irqbalance.service.d/11-isolcpuset.conf"
 

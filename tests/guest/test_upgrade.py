@@ -84,6 +84,7 @@ def test_the_releases_state_is_taken_over_and_can_be_handed_back(node, released)
     node.start_daemon()
 
 
+@pytest.mark.full
 def test_agent_and_daemon_are_upgraded_apart(cluster, released):
     def run_pod(name):
         """Returns its allocation, as the daemon has it once the pod's container has been moved."""
