@@ -4,13 +4,12 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from http import HTTPStatus
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import KubeError, NotFound
 from isolcpuset.manifests.nodes import BROKEN_CONDITION
 from isolcpuset.serving.backoff import Backoff
 
@@ -96,10 +95,8 @@ class Condition:
     async def _read(self) -> _Condition | None:
         try:
             status = (await self._client.get(self._path, _Node)).status or _Status()
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                return None
-            raise
+        except NotFound:
+            return None
         return next((c for c in status.conditions if c.type == BROKEN_CONDITION), None)
 
     async def _patch(self, fields: dict[str, str | None]) -> None:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
-from http import HTTPStatus
 from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -13,9 +12,8 @@ from agent.condition import Condition
 from agent.grants import Grants
 from agent.monitor import Monitor
 from agent.sync import Sync
-from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError
+from isolcpuset.kube.errors import NotFound
 from isolcpuset.kube.events import Recorder
 from isolcpuset.rpc.admin import AdminClient
 from isolcpuset.rpc.metrics import daemon_metrics, exposition, gauges
@@ -79,10 +77,7 @@ async def leave(node: str, kubeconfig: Path | None) -> None:
         try:
             await label_node(client, node, {})
             await Condition(client, node).remove()
-        except Error as error:
-            cause = error if isinstance(error, ApiError) else error.__cause__
-            if not (isinstance(cause, ApiError) and cause.status == HTTPStatus.NOT_FOUND):
-                raise
+        except NotFound:
             log.warning("%s has no Node named %s, so there is nothing to do", client.server, node)
         else:
             log.info("node %s has none of our labels, nor our condition", node)

@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from contextlib import aclosing
 
 from agent.grants import Grants, NodePod
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.watch import Watch
+from isolcpuset.kube.watch import Update, Watch
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.rpc.admin import AdminClient
 from isolcpuset.rpc.channel import DaemonError
@@ -32,14 +31,12 @@ class Sync:
         self._updated = asyncio.Event()
 
     async def run(self) -> None:
-        await race(self._follow_pods(), self._push_forever())
+        await race(self._pods.run(self._update), self._push_forever())
 
-    async def _follow_pods(self) -> None:
-        async with aclosing(self._pods.updates()) as updates:
-            async for update in updates:
-                self._grants.update(update)
-                self.listed = True
-                self._updated.set()
+    def _update(self, update: Update[NodePod]) -> None:
+        self._grants.update(update)
+        self.listed = True
+        self._updated.set()
 
     async def _push_forever(self) -> None:
         # The first update is the full list. Any less would take CPUs from running pods.

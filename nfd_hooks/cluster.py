@@ -3,9 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ import msgspec
 
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError
+from isolcpuset.kube.errors import Forbidden, NotFound
 from isolcpuset.topology.labels import reuse
 from isolcpuset.topology.model import Topology
 from nfd_hooks.node import label_node, our_labels, read_node
@@ -88,27 +87,21 @@ class NodeFeature:
             return True
 
     async def _read(self, client: Client) -> _NodeFeature | None:
-        with _explained(client, self._namespace):
-            try:
-                return await client.get(f"{self._collection}/{self._name}", _NodeFeature)
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
-                return None
+        with _explained(client, self._namespace), suppress(NotFound):
+            return await client.get(f"{self._collection}/{self._name}", _NodeFeature)
+        return None
 
 
 @contextmanager
 def _explained(client: Client, namespace: str) -> Iterator[None]:
     try:
         yield
-    except ApiError as error:
-        if error.status == HTTPStatus.FORBIDDEN:
-            raise Error(
-                error.message,
-                hint="grant this user get on nodes, and get, create and patch on "
-                f"nodefeatures.nfd.k8s-sigs.io in the namespace {namespace}",
-            ) from error
-        if error.status != HTTPStatus.NOT_FOUND or not error.message.startswith("POST"):
+    except Forbidden as error:
+        rights = "get on nodes, and get, create and patch on nodefeatures.nfd.k8s-sigs.io"
+        hint = f"grant this user {rights} in the namespace {namespace}"
+        raise Error(error.message, hint=hint) from error
+    except NotFound as error:
+        if not error.message.startswith("POST"):
             raise
         if f'namespaces "{namespace}"' in error.message:
             raise Error(

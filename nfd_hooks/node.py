@@ -1,14 +1,12 @@
 """Publish labels on the Node itself, for clusters without NFD."""
 
 from collections.abc import Mapping
-from http import HTTPStatus
 from urllib.parse import quote
 
 import msgspec
 
-from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError
+from isolcpuset.kube.errors import NotFound
 from isolcpuset.topology.labels import PREFIX, reuse
 
 
@@ -24,12 +22,9 @@ class _Node(msgspec.Struct):
 async def read_node(client: Client, name: str) -> NodeMetadata:
     try:
         return (await client.get(_path(name), _Node)).metadata
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        raise Error(
-            f"{client.server} has no Node named {name!r}", hint="`kubectl get nodes` lists them"
-        ) from error
+    except NotFound as error:
+        message = f"{client.server} has no Node named {name!r}"
+        raise NotFound(error.status, message, hint="`kubectl get nodes` lists them") from error
 
 
 async def our_labels(client: Client, name: str) -> dict[str, str]:

@@ -95,5 +95,5 @@ def parse_allocation(text: str) -> Allocation:
             hint="run the same release of isolcpuset everywhere",
         )
     for group in allocation.groups:
-        group.pages()  # a bad quantity is refused here, not when the books are made
+        group.pages()  # a bad quantity is refused here, not in another pod's decision
     return allocation

@@ -16,7 +16,7 @@ from http import HTTPStatus
 from isolcpuset.api.annotations import TERM_ANNOTATION
 from isolcpuset.kube.binding import PodHead
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import ApiError, KubeError, NotFound
 from isolcpuset.kube.watch import Digest, Identity, Watch
 from isolcpuset.manifests.pods import UNFINISHED, lacks_allocation
 from isolcpuset.serving.backoff import Backoff
@@ -83,8 +83,7 @@ async def _failure(client: Client, pod: Identity, mark: str) -> KubeError | None
     except asyncio.TimeoutError:  # as when an admission webhook hangs on this pod
         return ApiError(HTTPStatus.GATEWAY_TIMEOUT, f"no answer in {WRITE_SECONDS} s")
     except KubeError as error:
-        is_gone = isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND
-        return None if is_gone else error
+        return None if isinstance(error, NotFound) else error
     return None
 
 
@@ -93,7 +92,7 @@ async def _touch(client: Client, pod: Identity, mark: str) -> None:
     try:
         await client.patch(path, {"metadata": {"annotations": {TERM_ANNOTATION: mark}}})
     except ApiError as error:
-        if error.transient or error.status == HTTPStatus.NOT_FOUND:
+        if error.transient or isinstance(error, NotFound):
             raise
         # One pod with no room for an annotation, or a policy against it, must not stop the rest.
         condition = {"type": TERM_ANNOTATION, "status": "True", "message": mark}

@@ -4,12 +4,11 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from http import HTTPStatus
 from typing import Any
 
 from isolcpuset.binder.scheduling.queue import QueuedPod
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import Conflict, KubeError, NotFound
 from isolcpuset.kube.events import MAX_MESSAGE, Recorder
 from isolcpuset.manifests.pods import SCHEDULER_NAME
 from isolcpuset.serving.ratelimit import TokenBucket
@@ -20,7 +19,6 @@ log = logging.getLogger(__name__)
 WRITERS = 4
 RETRY_SECONDS = 5.0
 _REASON = "Unschedulable"
-_OVERTAKEN = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
 
 
 class Reports:
@@ -58,7 +56,7 @@ class Reports:
             except Exception as error:
                 if isinstance(error, KubeError) and error.transient:  # the others go on meanwhile
                     asyncio.get_running_loop().call_later(RETRY_SECONDS, self._send, queued)
-                elif not isinstance(error, ApiError) or error.status not in _OVERTAKEN:
+                elif not isinstance(error, Conflict | NotFound):
                     log.warning("pod %s: cannot set its condition: %s", queued.identity, error)
 
     def _send(self, queued: QueuedPod) -> None:

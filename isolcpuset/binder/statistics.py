@@ -110,11 +110,8 @@ def _node_info(cache: Cache, node: Node, shape: Shape) -> wire.NodeInfo:
     cpus, gpus = (available.cpu_mask.bit_count(), len(available.gpus)) if available else (0, 0)
     pages = _whole_gib(available.pools) if available else 0
     allocations = [pod.allocation for pod in cache.pods_on(node.name) if pod.allocation]
-    rx, tx = [0] * len(shape.ports), [0] * len(shape.ports)
-    for nic in (nic for each in allocations for group in each.groups for nic in group.nics):
-        if (port := _port(shape, nic)) is not None:
-            rx[port] += round(nic.rx * _GBPS)
-            tx[port] += round(nic.tx * _GBPS)
+    nics = [nic for each in allocations for group in each.groups for nic in group.nics]
+    on_ports = ([nic for nic in nics if shape.port_of(nic) is port] for port in shape.ports)
     return wire.NodeInfo(
         name=node.name,
         free_cpus=cpus,
@@ -124,12 +121,14 @@ def _node_info(cache: Cache, node: Node, shape: Shape) -> wire.NodeInfo:
         free_hugepages=pages,
         used_hugepages=_whole_gib(shape.pools) - pages,
         total_pods=len(allocations),
-        nic_info=[
-            wire.NICInfoBrief(used_rx=_rounded_up(inward, _GBPS), used_tx=_rounded_up(out, _GBPS))
-            for inward, out in zip(rx, tx, strict=True)
-        ],
+        nic_info=map(_nic_info, on_ports),
         active=node.in_service,
     )
+
+
+def _nic_info(nics: list[NicGrant]) -> wire.NICInfoBrief:
+    rx, tx = sum(round(n.rx * _GBPS) for n in nics), sum(round(n.tx * _GBPS) for n in nics)
+    return wire.NICInfoBrief(used_rx=_rounded_up(rx, _GBPS), used_tx=_rounded_up(tx, _GBPS))
 
 
 async def _pod_infos(state: Pods, pods: Iterable[Pod]) -> list[wire.PodInfo]:
@@ -147,7 +146,7 @@ def _pod_info(pod: Pod, node: Node | None, annotations: Mapping[str, str]) -> wi
     cpus = [cpu for group in groups for cpu in group.cpus]
     helping = _group_helpers(annotations.get(nhd.CONFIG_ANNOTATION, ""))
     gpus = (gpu.index for group in groups for gpu in group.gpus)
-    macs = (_mac(node, nic) for group in groups for nic in group.nics)
+    macs = (node and node.mac_of(nic) for group in groups for nic in group.nics)
     return wire.PodInfo(
         name=pod.name,
         node=pod.node,
@@ -172,18 +171,6 @@ def _group_helpers(config: str) -> frozenset[int]:
     except InputError:
         return frozenset()
     return frozenset(reduce(getitem, path, root.value) for path in paths)
-
-
-def _port(shape: Shape, nic: NicGrant) -> int | None:
-    """A name can move to another NIC at boot, so addresses come first."""
-    found = (shape.port_by_label.get(label) for label in (nic.vf, nic.address, nic.name))
-    return next((slot[0] for slot in found if slot), None)
-
-
-def _mac(node: Node | None, nic: NicGrant) -> str | None:
-    if not (node and node.shape) or (port := _port(node.shape, nic)) is None:
-        return None
-    return node.macs.get(node.shape.ports[port].address)
 
 
 def _whole_gib(pools: Iterable[Pool]) -> int:

@@ -3,12 +3,11 @@
 import asyncio
 import logging
 from collections.abc import Iterator
-from http import HTTPStatus
 
 from isolcpuset.extender.amounts import assess
 from isolcpuset.extender.usage import Usage
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError, KubeError, UnreachableError
+from isolcpuset.kube.errors import KubeError, NotFound, UnreachableError
 from isolcpuset.kube.rights import Right
 
 log = logging.getLogger(__name__)
@@ -43,7 +42,7 @@ async def _write(client: Client, stale: Iterator[tuple[str, dict[str, str]]]) ->
             await client.patch(f"/api/v1/nodes/{name}", {"metadata": {"annotations": annotations}})
             written += 1
         except KubeError as error:
-            if not (isinstance(error, ApiError) and error.status == HTTPStatus.NOT_FOUND):
+            if not isinstance(error, NotFound):
                 log.warning("cannot annotate node %s, will retry: %s", name, error)
             if isinstance(error, UnreachableError):
                 break

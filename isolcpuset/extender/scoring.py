@@ -1,8 +1,5 @@
 """The `pigeon-holing` priority of each candidate node."""
 
-from collections import OrderedDict
-from hashlib import blake2b
-
 import numpy as np
 
 from isolcpuset.errors import InputError, within
@@ -17,26 +14,21 @@ from isolcpuset.placement.plugins.objectives import (
     priorities,
 )
 
-REMEMBERED = 20_000
-
 
 class Scorer:
     """With no `usage`, the nodes' annotations say what is in use."""
 
-    def __init__(
-        self, objective: Objective, usage: Usage | None, *, remembered: int = REMEMBERED
-    ) -> None:
-        self._objective = objective
-        self._usage = usage
-        self._remembered = remembered
-        self._seen: OrderedDict[str, None] = OrderedDict()
+    def __init__(self, objective: Objective, usage: Usage | None) -> None:
+        self._objective, self._usage = objective, usage
         self._weighed = sorted({*range(objective.resources), objective.prime})
 
     def scores(self, arguments: Arguments) -> list[int]:
         """A node of which nothing is known scores 0, and is no part of the fleet."""
         demand = demand_of(dict(zip(RESOURCES, requests_of(arguments.pod), strict=True)))
         rows = self._rows(arguments)
-        self._observe(arguments.pod.metadata.uid, demand)
+        # The caller chooses a UID's length. Without one, a retry cannot be told from a new pod.
+        uid = arguments.pod.metadata.uid
+        self._objective.history.observe(hash(uid) if uid else object(), demand)
         known = ~np.isnan(rows[:, 0])
         columns = np.ascontiguousarray(rows[known].T)
         used, capacity = columns[: len(RESOURCES)], columns[len(RESOURCES) :]
@@ -64,15 +56,3 @@ class Scorer:
         with within(f"node {node.metadata.name[:253]}"):
             used = self._usage.used(node.metadata.name) if self._usage else node.requested()
             return used + node.capacity()
-
-    def _observe(self, uid: str, demand: Floats) -> None:
-        if not uid:  # a retry cannot be told from a new pod
-            self._objective.history.observe("", demand)
-            self._objective.history.forget("")
-            return
-        key = blake2b(uid.encode(), digest_size=16).hexdigest()  # the caller chooses the length
-        self._objective.history.observe(key, demand)
-        self._seen[key] = None
-        self._seen.move_to_end(key)
-        if len(self._seen) > self._remembered:
-            self._objective.history.forget(self._seen.popitem(last=False)[0])

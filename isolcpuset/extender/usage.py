@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 from collections.abc import Sequence
-from contextlib import aclosing
 from typing import NamedTuple
 
 import numpy as np
@@ -64,19 +63,9 @@ class Usage:
         return self._table.take([row_of(name, 0) for name in names], axis=0)
 
     async def follow(self, client: Client) -> None:
-        async def nodes() -> None:
-            watch = Watch(client, "/api/v1/nodes", Digest(NodeView, _offer))
-            async with aclosing(watch.updates()) as updates:
-                async for update in updates:
-                    self.apply_node(update)
-
-        async def pods() -> None:
-            watch = Watch(client, "/api/v1/pods", Digest(PodManifest, _load), selector=_HOLDING)
-            async with aclosing(watch.updates()) as updates:
-                async for update in updates:
-                    self.apply_pod(update)
-
-        await race(nodes(), pods())
+        nodes = Watch(client, "/api/v1/nodes", Digest(NodeView, _offer))
+        pods = Watch(client, "/api/v1/pods", Digest(PodManifest, _load), selector=_HOLDING)
+        await race(nodes.run(self.apply_node), pods.run(self.apply_pod))
 
     def apply_node(self, update: Update[Offer]) -> None:
         if isinstance(update, Listed):

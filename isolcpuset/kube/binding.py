@@ -4,13 +4,12 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable, Mapping
-from http import HTTPStatus
 
 import msgspec
 
 from isolcpuset.api.annotations import ALLOCATION_ANNOTATION
 from isolcpuset.kube.client import CALL_TIMEOUT, Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import KubeError, NotFound
 from isolcpuset.kube.watch import Identity
 from isolcpuset.serving.backoff import Backoff
 
@@ -99,10 +98,8 @@ async def bind(
 async def _waiting_version(client: Client, path: str, uid: str, bound: bool) -> str | None:
     try:
         pod = await client.get(path, PodHead)
-    except ApiError as error:
-        if error.status == HTTPStatus.NOT_FOUND:
-            return None
-        raise
+    except NotFound:
+        return None
     meta = pod.metadata
     served = ALLOCATION_ANNOTATION in meta.annotations if bound else pod.spec.node_name
     waits = meta.uid == uid and not (served or meta.deletion_timestamp)

@@ -15,7 +15,7 @@ import msgspec
 
 from isolcpuset.errors import InputError
 from isolcpuset.kube.credentials import Credentials, load_credentials
-from isolcpuset.kube.errors import ApiError, KubeError, UnreachableError
+from isolcpuset.kube.errors import BY_STATUS, ApiError, KubeError, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -210,7 +210,7 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
     except msgspec.DecodeError:
         message = ""  # a proxy's page, or the server's plain text
     retry_after = response.headers.get("Retry-After", "")
-    return ApiError(
+    return BY_STATUS.get(response.status, ApiError)(
         response.status,
         f"{response.method} {response.url.path}: {message or response.reason} ({response.status})",
         hint=_HINTS.get(response.status, ""),

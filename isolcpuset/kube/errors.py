@@ -46,3 +46,18 @@ class ApiError(KubeError):
         # The server passes etcd's refusal of an object past its limit on as an internal error.
         too_large = "request is too large" in self.message or "larger than max" in self.message
         return self.status >= HTTPStatus.INTERNAL_SERVER_ERROR and not too_large
+
+
+class Forbidden(ApiError):
+    """403."""
+
+
+class NotFound(ApiError):
+    """404."""
+
+
+class Conflict(ApiError):
+    """409: the object exists already, or is no longer the one that was named."""
+
+
+BY_STATUS: dict[int, type[ApiError]] = {403: Forbidden, 404: NotFound, 409: Conflict}

@@ -7,11 +7,10 @@ import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from http import HTTPStatus
 from typing import Literal
 
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import Conflict, KubeError
 from isolcpuset.kube.watch import Identity
 from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
@@ -146,7 +145,5 @@ class Recorder:
         }
         try:
             await self._client.post(path, body)
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                raise
+        except Conflict:
             await self._client.patch(f"{path}/{name}", {"lastTimestamp": now})

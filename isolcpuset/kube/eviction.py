@@ -1,10 +1,9 @@
 """Evict pods through the Eviction API, which enforces disruption budgets."""
 
 from collections.abc import Callable, Sequence
-from http import HTTPStatus
 
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError, KubeError
+from isolcpuset.kube.errors import Conflict, KubeError, NotFound
 from isolcpuset.kube.watch import Identity
 
 
@@ -39,9 +38,8 @@ async def _evict(client: Client, pod: Identity, *, rehearsal: bool) -> bool:
     path = f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction"
     try:
         await client.post(path, body, patient=False)  # here 429 is a budget's refusal
-    except ApiError as error:
-        replaced = error.status == HTTPStatus.CONFLICT and "UID" in error.message
-        if error.status == HTTPStatus.NOT_FOUND or replaced:
+    except (NotFound, Conflict) as error:
+        if isinstance(error, NotFound) or "UID" in error.message:
             return False
         raise
     return True

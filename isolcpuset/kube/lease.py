@@ -13,14 +13,13 @@ import socket
 import time
 from collections.abc import Callable
 from datetime import datetime, timezone
-from http import HTTPStatus
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError, KubeError, UnreachableError
+from isolcpuset.kube.errors import Conflict, KubeError, NotFound, UnreachableError
 
 log = logging.getLogger(__name__)
 
@@ -90,12 +89,13 @@ class Election:
                 term = await asyncio.wait_for(self._try_acquire(), self._seconds * TRUSTED)
                 if term and term.leading():
                     return term
+            except Conflict:  # a rival was first
+                pass
             except (KubeError, asyncio.TimeoutError) as error:
-                if not _is(error, HTTPStatus.CONFLICT):
-                    if self._seen is None and isinstance(error, KubeError) and not error.transient:
-                        hint = "check binder.lease in the configuration, and the binder's Role"
-                        raise KubeError(error.message, hint=hint) from error
-                    log.warning("cannot take the Lease, will retry: %s", _why(error))
+                if self._seen is None and isinstance(error, KubeError) and not error.transient:
+                    hint = "check binder.lease in the configuration, and the binder's Role"
+                    raise KubeError(error.message, hint=hint) from error
+                log.warning("cannot take the Lease, will retry: %s", _why(error))
             period = min(self._seconds * PERIOD, STANDBY_SECONDS)
             await asyncio.sleep(period * random.uniform(0.8, 1.2))
 
@@ -154,9 +154,7 @@ class Election:
         while self._lease and self._lease.spec.holder_identity == self.identity:
             try:
                 await self._write(replace(self._lease.spec, renew_time=_stamp(), **changes))
-            except ApiError as error:
-                if not _is(error, HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
-                    raise
+            except (Conflict, NotFound):
                 await self._read()  # a rival's write, or one of ours whose answer was lost
             else:
                 return True
@@ -165,9 +163,7 @@ class Election:
     async def _read(self) -> None:
         try:
             self._observe(await self._client.get(self._path, _Lease))
-        except ApiError as error:
-            if not _is(error, HTTPStatus.NOT_FOUND):
-                raise
+        except NotFound:
             self._lease = None
 
     async def _write(self, spec: _Spec) -> None:
@@ -190,10 +186,6 @@ class Election:
 
 def _stamp() -> str:
     return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-
-
-def _is(error: Exception, *statuses: HTTPStatus) -> bool:
-    return isinstance(error, ApiError) and error.status in statuses
 
 
 def _why(error: Exception) -> str:

@@ -1,12 +1,11 @@
 """A cluster's nodes, pods, namespaces, claims and volumes, read once."""
 
 from collections import Counter
-from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from isolcpuset.kube.client import Client
-from isolcpuset.kube.errors import ApiError
+from isolcpuset.kube.errors import Forbidden
 from isolcpuset.kube.watch import Watch
 from isolcpuset.manifests.files import Objects
 from isolcpuset.manifests.nodes import NodeManifest
@@ -31,9 +30,7 @@ async def read_cluster(kubeconfig: Path | str | None) -> Objects:
             resource = f"{kind.lower()}s"
             try:
                 listed = await Watch(client, f"/api/v1/{resource}", manifest).list_all()
-            except ApiError as error:
-                if error.status != HTTPStatus.FORBIDDEN:
-                    raise
+            except Forbidden:
                 objects.unread.append(resource)  # most pods can be explained without
             else:
                 objects.surroundings += listed.items

@@ -101,11 +101,7 @@ _decode_object = msgspec.json.Decoder(_Object).decode
 
 
 class Watch(Generic[T]):
-    """One collection, decoded as `kind`.
-
-    async for update in Watch(client, "/api/v1/nodes", Node).updates():
-        ...
-    """
+    """One collection, decoded as `kind`."""
 
     def __init__(
         self,
@@ -124,6 +120,11 @@ class Watch(Generic[T]):
         self._selector = dict(selector or {})
         self._page_size = page_size
         self._version: str | None = None
+
+    async def run(self, apply: Callable[[Update[T]], None]) -> None:
+        async with aclosing(self.updates()) as updates:
+            async for update in updates:
+                apply(update)
 
     async def updates(self) -> AsyncGenerator[Update[T], None]:
         """Never ends, and always starts with `Listed`.

@@ -8,10 +8,9 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from isolcpuset.api.allocation import Allocation, GroupGrant, NicGrant
+from isolcpuset.api.allocation import Allocation, GroupGrant
 from isolcpuset.parsing.quantity import format_bytes
 from isolcpuset.placement.cache.cache import Cache
-from isolcpuset.placement.hardware.available import all_of
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.shape import Port, Shape
 from isolcpuset.placement.model.node import Node
@@ -71,13 +70,9 @@ def draw(cache: Cache, node: Node, holders: Holdings) -> Box | None:
     if (available := cache.available(node.name)) is None:
         return None
     shape = available.shape
-    rates = _link_rates(shape)
     links = {
-        link.name: [
-            Use(way, (rate - left) / 1e9, rate / 1e9)
-            for way, left, rate in zip("↑↓", (link.up, link.down), rates[link.name], strict=True)
-        ]
-        for link in available.links
+        name: [Use("↑", (rate - up) / 1e9, rate / 1e9), Use("↓", (rate - down) / 1e9, rate / 1e9)]
+        for (name, up, down), rate in zip(available.links, shape.pcie.rates.values(), strict=True)
     }
     boxes: dict[Place, Box] = {(): Box("")}
 
@@ -90,20 +85,14 @@ def draw(cache: Cache, node: Node, holders: Holdings) -> Box | None:
 
     for place, run in _core_runs(shape, holders):
         box(place).cores.append(run)
-    free = {(pool.numa, pool.size): pool.count for pool in available.pools}
-    for pool in shape.pools:
-        held = pool.count - free.get((pool.numa, pool.size), 0)
+    for pool, free in zip(shape.pools, available.pages, strict=True):
+        held = pool.count - free
         box((pool.numa,)).pages.append(f"{held} of {pool.count} {format_bytes(pool.size)} pages")
     for place, gpu in _gpus(node, shape, holders):
         box(place).gpus.append(gpu)
     for port in shape.ports:
-        box(port.place).nics.append(_nic(port, holders, links))
+        box(port.place).nics.append(_nic(shape, port, holders, links))
     return boxes[()]
-
-
-@lru_cache(maxsize=512)
-def _link_rates(shape: Shape) -> dict[str, tuple[int, int]]:
-    return {link.name: (link.up, link.down) for link in all_of(shape, 1, 0).links}
 
 
 @lru_cache(maxsize=512)
@@ -151,8 +140,8 @@ def _gpus(node: Node, shape: Shape, holders: Holdings) -> Iterator[tuple[Place, 
         yield slot.place, Device(f"GPU {slot.index}", detail, owners, [])
 
 
-def _nic(port: Port, holders: Holdings, links: Mapping[str, list[Use]]) -> Device:
-    grants = [(n, who) for who, group in _groups(holders) for n in group.nics if _is_on(n, port)]
+def _nic(shape: Shape, port: Port, holders: Holdings, links: Mapping[str, list[Use]]) -> Device:
+    grants = [(n, who) for who, g in _groups(holders) for n in g.nics if shape.port_of(n) is port]
     uses = [
         Use("rx", sum(nic.rx for nic, _ in grants), port.rx / 1e9),
         Use("tx", sum(nic.tx for nic, _ in grants), port.tx / 1e9),
@@ -168,11 +157,3 @@ def _nic(port: Port, holders: Holdings, links: Mapping[str, list[Use]]) -> Devic
 
 def _groups(holders: Holdings) -> list[tuple[Holder, GroupGrant]]:
     return [(who, group) for who, allocation in holders.items() for group in allocation.groups]
-
-
-def _is_on(grant: NicGrant, port: Port) -> bool:
-    return (
-        grant.address == port.address
-        or (grant.name is not None and grant.name == port.name)
-        or (grant.vf is not None and grant.vf in port.slots)
-    )

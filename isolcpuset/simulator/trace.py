@@ -5,10 +5,10 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from isolcpuset.api.request import Group, Helpers, Request
 from isolcpuset.manifests.files import Surrounding, furnish
 from isolcpuset.placement.cache.cache import Cache, Placement
 from isolcpuset.placement.cycle.schedule import schedule_offline
@@ -56,82 +56,45 @@ def replay(
     The `running` pods stay throughout. `tick` is called after each arrival.
     """
     ordered = sorted(arrivals, key=lambda arrival: arrival.at)
-    meter = _Meter(start=ordered[0].at if ordered else 0.0)
-    cache = Cache(settings, clock=lambda: meter.now)
+    now = start = ordered[0].at if ordered else 0.0
+    cache = Cache(settings, clock=lambda: now)
     furnish(cache, surroundings)
     for node in nodes:
         cache.set_node(node)
     for pod in running:
         cache.confirm(pod)
+    shapes = [node.shape for node in cache.nodes() if node.shape]
+    total = np.array([sum(len(s.gpus) for s in shapes), sum(len(s.cores) for s in shapes)])
+    threads = max((width for shape in shapes for width in shape.widths), default=1)
+    free, held_seconds = np.zeros(2), np.zeros(2)  # like `total`: of GPUs, then of cores
+    free_on: dict[str, tuple[int, int]] = {}
+
+    def recount(name: str) -> None:
+        left, before = cache.available(name), free_on.get(name, (0, 0))
+        free_on[name] = (len(left.gpus), len(left.cores)) if left else (0, 0)
+        free[:] += np.subtract(free_on[name], before)
+
     for node in cache.nodes():
-        meter.install(node)
-        meter.recount(cache, node.name)
+        recount(node.name)
     departures: list[tuple[float, str, str]] = []
     refused = fragmented = 0
     for number, arrival in enumerate(ordered):
         while departures and departures[0][0] <= arrival.at:
             at, uid, name = heapq.heappop(departures)
-            meter.advance(at)
+            held_seconds, now = held_seconds + (total - free) * (at - now), at
             cache.release(uid)
-            meter.recount(cache, name)
-        meter.advance(arrival.at)
+            recount(name)
+        held_seconds, now = held_seconds + (total - free) * (arrival.at - now), arrival.at
         pod = replace(arrival.pod, uid=f"arrival {number}")
-        outcome = schedule_offline(cache, pod)
-        if isinstance(outcome, Placement):
+        if isinstance(outcome := schedule_offline(cache, pod), Placement):
             cache.assume(pod, outcome)
-            meter.recount(cache, outcome.node)
-            heapq.heappush(departures, (arrival.at + arrival.lasts, pod.uid, outcome.node))
+            recount(outcome.node)
+            heapq.heappush(departures, (now + arrival.lasts, pod.uid, outcome.node))
         else:
+            cores = sum(-(-g.cpus // threads) if g.smt else g.cpus for g in pod.request.parts())
             refused += 1
-            fragmented += not pod.problem and meter.covers(pod.request)
+            fragmented += not pod.problem and all(free >= (pod.request.gpus, cores))
         tick()
-    uses = meter.mean_use(meter.gpus), meter.mean_use(meter.cores)
+    held = held_seconds / (now - start) if now > start else total - free
+    uses = (float(held[kind] / total[kind]) if total[kind] else None for kind in range(2))
     return Outcome(settings.ranking, len(ordered), refused, fragmented, *uses)
-
-
-class _Stock:
-    """One kind of hardware, over the whole fleet."""
-
-    def __init__(self) -> None:
-        self.total = self.free = 0
-        self.held_seconds = 0.0
-        self._free_on: dict[str, int] = {}
-
-    def set_free(self, node: str, count: int) -> None:
-        self.free += count - self._free_on.get(node, 0)
-        self._free_on[node] = count
-
-
-class _Meter:
-    """The trace's clock, and running totals that spare a pass over the fleet at each event."""
-
-    def __init__(self, *, start: float) -> None:
-        self.now = self._start = start
-        self.gpus, self.cores = _Stock(), _Stock()
-        self._threads = 1  # of the widest core
-
-    def install(self, node: Node) -> None:
-        if shape := node.shape:
-            self.gpus.total += len(shape.gpus)
-            self.cores.total += len(shape.cores)
-            self._threads = max([self._threads, *(len(core.threads) for core in shape.cores)])
-
-    def recount(self, cache: Cache, name: str) -> None:
-        available = cache.available(name)
-        self.gpus.set_free(name, len(available.gpus) if available else 0)
-        self.cores.set_free(name, len(available.cores) if available else 0)
-
-    def advance(self, to: float) -> None:
-        for stock in (self.gpus, self.cores):
-            stock.held_seconds += (stock.total - stock.free) * (to - self.now)
-        self.now = to
-
-    def covers(self, request: Request) -> bool:
-        parts: list[Group | Helpers] = [*request.groups, request.helpers]
-        cores = sum(math.ceil(part.cpus / (self._threads if part.smt else 1)) for part in parts)
-        return request.gpus <= self.gpus.free and cores <= self.cores.free
-
-    def mean_use(self, stock: _Stock) -> float | None:
-        span = self.now - self._start
-        held = stock.held_seconds / span if span else stock.total - stock.free
-        return held / stock.total if stock.total else None

@@ -31,13 +31,9 @@ def too_large() -> InputError:
 
 
 def mac_of(nic: NicGrant, node: Node) -> str:
-    """The physical function's: the labels hold none for a VF."""
-    label = nic.vf or nic.address or nic.name
-    if node.shape and (found := node.shape.port_by_label.get(label)):
-        address = node.shape.ports[found[0]].address
-        if address in node.macs:
-            return node.macs[address]
+    if mac := node.mac_of(nic):
+        return mac
     raise NodeError(
-        f"the labels of node {node.name} give no MAC for {nic.name or label}",
+        f"the labels of node {node.name} give no MAC for {nic.name or nic.vf or nic.address}",
         hint="run isolcpuset-nfd-hook there while the NIC has a kernel driver",
     )

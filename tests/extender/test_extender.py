@@ -39,9 +39,9 @@ def ask(uid="u", requests=A, nodes=NODES):
     return {"Pod": {"metadata": {"uid": uid}, "spec": spec}, "Nodes": {"items": nodes}}
 
 
-def post(bodies, objective=None, path=PRIORITY_PATH, usage=None, **options):
+def post(bodies, objective=None, path=PRIORITY_PATH, usage=None):
     """One server's answers: the JSON, or the status of a refusal."""
-    scorer = Scorer(objective or Objective("LOAD_BALANCE"), usage, **options)
+    scorer = Scorer(objective or Objective("LOAD_BALANCE"), usage)
 
     async def call(client, body):
         data = body if isinstance(body, bytes) else json.dumps(body).encode()
@@ -76,10 +76,11 @@ def test_worked_examples(name, seen, expected, case):
     assert answer == [{"Host": f"n{n}", "Score": score} for n, score in enumerate(expected, 1)]
 
 
-def test_a_retry_counts_only_once_its_uid_is_forgotten():
+def test_a_retry_counts_only_once_its_uid_is_forgotten(monkeypatch):
     bodies = [ask("a"), ask("c", C), *[ask("a2"), ask("a")] * 300]
     assert scores(post(bodies, Objective("A_BINPACK"))[-1]) == [1, 5, 10, 0]
-    assert scores(post(bodies, Objective("A_BINPACK"), remembered=1)[-1]) == [10, 6, 1, 0]
+    monkeypatch.setattr("isolcpuset.placement.cache.demand.MAX_UIDS", 1)
+    assert scores(post(bodies, Objective("A_BINPACK"))[-1]) == [10, 6, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -142,7 +143,7 @@ def test_an_unexpected_failure_costs_one_node_or_one_call(monkeypatch):
         NodeView, "capacity", lambda view: 1 / 0 if view.metadata.name == "n4" else real(view)
     )
     objective = Objective("LOAD_BALANCE")
-    monkeypatch.setattr(Scorer, "_observe", lambda _, uid, demand: 1 / len(uid))
+    objective.history.observe = lambda uid, demand: uid + 1  # fails for a pod without a UID
     failed, answer = post([ask(uid=""), ask()], objective)
     assert (failed, scores(answer)) == (500, [10, 5, 1, 0])
 

@@ -12,11 +12,11 @@ def report(facts: Facts) -> Iterator[str]:
         yield f"{pod} has finished{f' on {node}' if node else ''}."
     elif facts["state"] == "bound":
         yield f"{pod} is on {node}."
-        yield from _seat(facts)
+        yield from _allocation(facts)
         yield from (f"  no longer on the node: {stray}" for stray in facts["strays"])
     elif node:
         yield f"{pod} is waiting, and would fit on {node} now."
-        yield from _seat(facts)
+        yield from _allocation(facts)
     else:
         yield f"{pod} is waiting: {facts['reason']}"
         yield from _remedies(facts)
@@ -38,12 +38,12 @@ def _remedies(facts: Facts) -> Iterator[str]:
         for victim in eviction["victims"]:
             yield f"  {victim['pod']} (priority {victim['priority']})"
         yield "It would then get:"
-        yield from _seat(eviction)
+        yield from _allocation(eviction)
     else:
         yield "Evicting pods of no higher priority would not make room."
 
 
-def _seat(facts: Facts) -> Iterator[str]:
+def _allocation(facts: Facts) -> Iterator[str]:
     allocation = facts["allocation"] or {"groups": []}
     for group, alignment in zip_longest(allocation["groups"], facts["alignment"]):
         yield f"  {group.get('name', 'group')}: {'; '.join(_holdings(group))}"

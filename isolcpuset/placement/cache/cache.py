@@ -163,7 +163,6 @@ class Cache:
 
     def release(self, uid: str) -> bool:
         """Free what a pod held, as it is gone for good. True if it held anything."""
-        self.demand.forget(uid)
         pod = self._drop(uid)
         if pod and pod.allocation and pod.node in self._infos:
             self._infos[pod.node].disturbed = self.clock()

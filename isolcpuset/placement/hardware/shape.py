@@ -4,6 +4,7 @@ from functools import cached_property, lru_cache
 
 from msgspec import Struct
 
+from isolcpuset.api.allocation import NicGrant
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.placement.cpus.layout import layout_of
 from isolcpuset.placement.hardware.gpu_sets import GpuSets
@@ -132,6 +133,11 @@ class Shape:
             found |= {vf: (position, 1 << slot) for slot, vf in enumerate(port.slots) if vf}
             found |= {label: (position, -1) for label in (port.name, port.address) if label}
         return found
+
+    def port_of(self, nic: NicGrant) -> Port | None:
+        """A name can move to another NIC at boot, so addresses come first."""
+        found = filter(None, map(self.port_by_label.get, (nic.vf, nic.address, nic.name)))
+        return next((self.ports[position] for position, _ in found), None)
 
     def gpus_of_model(self, model: str | None) -> int:
         if model is None:

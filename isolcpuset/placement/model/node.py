@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from isolcpuset.api.allocation import NicGrant
 from isolcpuset.placement.hardware.shape import Shape
 from isolcpuset.placement.model.selectors import Taint
 
@@ -26,6 +27,11 @@ class Node(Struct, frozen=True, kw_only=True):
     @property
     def hardware(self) -> tuple[object, ...]:
         return self.shape, self.gpu_uuids, self.partition_table
+
+    def mac_of(self, nic: NicGrant) -> str | None:
+        """The physical function's: the labels hold none for a VF."""
+        port = self.shape and self.shape.port_of(nic)
+        return self.macs.get(port.address) if port else None
 
     @property
     def in_service(self) -> bool:

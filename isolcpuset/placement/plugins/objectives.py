@@ -9,7 +9,6 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from isolcpuset.errors import InputError
 from isolcpuset.placement.cache.demand import DemandHistory
 
 Floats = NDArray[np.float64]
@@ -32,12 +31,6 @@ class Objective:
     def __init__(
         self, name: str, *, resources: int = 2, prime: int = 0, history: DemandHistory | None = None
     ) -> None:
-        if name not in NAMES:
-            raise InputError(f"{name!r} is not an objective", hint=f"use one of {', '.join(NAMES)}")
-        if not 1 <= resources <= len(RESOURCES):
-            raise InputError(f"cannot weigh {resources} resources", hint="use 1 to 5")
-        if not 0 <= prime < len(RESOURCES):
-            raise InputError(f"there is no resource {prime}", hint="use 0 (CPU) to 4 (storage)")
         self.name, self.resources, self.prime = name, resources, prime
         self.history = history or DemandHistory(resources)
 

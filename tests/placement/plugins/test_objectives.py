@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from isolcpuset.errors import InputError
 from isolcpuset.placement.plugins.objectives import NAMES, Objective, demand_of, priorities
 
 
@@ -78,15 +77,6 @@ def test_equal_nodes_have_exactly_equal_values(name):
     assert (values.reshape(333, 3) == values[:3]).all()
 
 
-def test_a_forgotten_uid_counts_again():
-    again, twice = Objective("A_BINPACK"), Objective("A_BINPACK")
-    for uid, demand in enumerate([A, C]):
-        twice.history.observe(str(uid), demand)
-        again.history.observe("same", demand)
-        again.history.forget("same")
-    assert (again.values(USED, CAPACITY, A) == twice.values(USED, CAPACITY, A)).all()
-
-
 @pytest.mark.parametrize(
     ("values", "fits", "scores"),
     [
@@ -102,9 +92,3 @@ def test_priorities_tell_rounding_from_difference(values, fits, scores):
 
 def test_a_pod_without_requests_still_counts():
     assert demand_of({"nvidia.com/gpu": 2}).tolist() == [10, 16 << 20, 1, 2, 0]
-
-
-@pytest.mark.parametrize("bad", [{"name": "PACK"}, {"resources": 0}, {"prime": 5}])
-def test_bad_settings_are_refused(bad):
-    with pytest.raises(InputError):
-        Objective(**{"name": "A_BINPACK"} | bad)
