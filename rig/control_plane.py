@@ -11,7 +11,7 @@ import ssl
 import tempfile
 from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -34,13 +34,20 @@ class ApiError(Error):
 
 
 class ControlPlane:
-    """An empty cluster. No scheduler, controller or kubelet runs."""
+    """An empty cluster. No scheduler, controller or kubelet runs.
+
+    It serves on `port`, if one was reserved for it.
+    """
+
+    def __init__(self, port: int | None = None) -> None:
+        self._reserved = port
 
     def __enter__(self) -> ControlPlane:
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="isolcpuset-api-"))
             self.folder = Path(folder)
-            self._etcd_port, peer_port, self.port = free_ports(3)
+            self.port = self._reserved or stack.enter_context(reserved_port())
+            self._etcd_port, peer_port = (stack.enter_context(reserved_port()) for _ in range(2))
             self.server = f"https://127.0.0.1:{self.port}"
             self._make_credentials()
             self._etcd = self._start_etcd(peer_port)
@@ -200,6 +207,18 @@ class ControlPlane:
             return True
 
         wait_for(ready, "kube-apiserver to be ready", timeout=180, every=0.2)
+
+
+@contextmanager
+def reserved_port() -> Iterator[int]:
+    """A loopback port that the kernel gives to no one else, even while its server is down.
+
+    A server may listen on it meanwhile if it sets SO_REUSEADDR, as Go's and asyncio's do.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
 
 
 def free_ports(count: int) -> list[int]:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from rig.cluster import Cluster
-from rig.control_plane import ControlPlane
+from rig.control_plane import ControlPlane, reserved_port
 from rig.guest import Guest
 from rig.preflight import check_host
 
@@ -13,6 +13,7 @@ class GuestPool:
     def __init__(self) -> None:
         self._stack = ExitStack()
         self._guest: Guest | None = None
+        self._plane: ControlPlane | None = None
         self._cluster: Cluster | None = None
         self._wanted: object = None
 
@@ -21,13 +22,19 @@ class GuestPool:
         if not (self._guest and self._guest.alive and self._wanted == (kind, options)):
             self.close()
             check_host()
-            # The port is wired at boot, so each guest gets a control plane, and one of its own:
-            # a binder there must not see other tests' nodes and pods.
-            self.plane = self._stack.enter_context(ControlPlane())
-            guest = Guest(kind, api_port=self.plane.port, **options)
+            port = self._stack.enter_context(reserved_port())  # it is wired at boot
+            guest = Guest(kind, api_port=port, **options)
             self._guest = self._stack.enter_context(guest)
             self._wanted = (kind, options)
         return self._guest
+
+    @property
+    def plane(self) -> ControlPlane:
+        """The running guest's own, started on first use: a binder must not see others' pods."""
+        assert self._guest
+        if not self._plane:
+            self._plane = self._stack.enter_context(ControlPlane(self._guest.api_port))
+        return self._plane
 
     def cluster(self, kind: str, **options: Any) -> Cluster:
         """The same guest, made a node on first use."""
@@ -37,5 +44,5 @@ class GuestPool:
         return self._cluster
 
     def close(self) -> None:
-        self._guest = self._cluster = None
+        self._guest = self._plane = self._cluster = None
         self._stack.close()
