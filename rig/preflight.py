@@ -1,5 +1,6 @@
 """Whether this host can run the guest."""
 
+import os
 import platform
 import shutil
 
@@ -8,11 +9,16 @@ import psutil
 from isolcpuset.errors import Error
 from rig.cache import cache_dir
 from rig.image import sbin_environment
-from rig.qemu import QEMU
+from rig.qemu import KVM_SETTING, QEMU, uses_kvm
 
 PROGRAMS = (QEMU, "mmdebstrap", "mke2fs", "fakeroot", "openssl", "setpriv")
 MEMORY_GIB = 4
 DISK_GIB = 6
+
+
+def guests_that_fit() -> int:
+    """In this machine's memory, each with its control plane."""
+    return psutil.virtual_memory().total // (MEMORY_GIB << 30)
 
 
 def check_host() -> None:
@@ -21,7 +27,9 @@ def check_host() -> None:
         missing.append("Linux on x86-64")
     path = sbin_environment()["PATH"]
     missing += [program for program in PROGRAMS if not shutil.which(program, path=path)]
-    if psutil.virtual_memory().total < MEMORY_GIB * 2**30:
+    if uses_kvm(os.environ) and not os.access("/dev/kvm", os.R_OK | os.W_OK):
+        missing.append(f"access to /dev/kvm, which {KVM_SETTING}=1 asks for")
+    if not guests_that_fit():
         missing.append(f"{MEMORY_GIB} GiB of memory")
     cache = cache_dir()
     built = any(cache.glob("system-*/.complete"))

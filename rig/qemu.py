@@ -1,14 +1,18 @@
 """The emulated machine: 2 sockets of 2 cores of 2 threads, each with a PCIe tree of its own."""
 
+import os
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
+from isolcpuset.errors import InputError
 from rig.control_plane import GUEST_ADDRESS, GUEST_PORT
 from rig.image import dependencies_disk, system_disk, system_tree
 
 QEMU = "qemu-system-x86_64"
 CPUS = 8
 IMAGE_DISK = "/dev/vdc"
+KVM_SETTING = "ISOLCPUSET_KVM"
 
 
 def command(
@@ -23,9 +27,7 @@ def command(
     """QEMU's command line. It reads `initrd` in `folder`, and adds `shell` and `console.log`."""
     options = [
         ("-machine", "q35"),
-        ("-accel", "tcg,thread=multi"),
-        # An Intel model is needed: with the default AMD vendor the guest sees no SMT siblings.
-        ("-cpu", "Nehalem"),
+        *processor(os.environ),
         ("-smp", f"{CPUS},sockets=2,cores=2,threads=2"),
         ("-m", "3G"),
         ("-display", "none"),
@@ -47,6 +49,20 @@ def command(
     options += _numa_node(0, _forward(api_port) if api_port else "") + _numa_node(1, "")
     ending = [] if reboots else ["-no-reboot"]  # by which a panic shows as QEMU's end
     return [QEMU, "-nodefaults", *ending, *(word for option in options for word in option)]
+
+
+def uses_kvm(environment: Mapping[str, str]) -> bool:
+    value = environment.get(KVM_SETTING) or "0"
+    if value not in ("0", "1"):
+        raise InputError(f"{KVM_SETTING} is {value!r}", hint="set it to 1 for KVM, or else to 0")
+    return value == "1"
+
+
+def processor(environment: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Software emulation, unless the user has asked for KVM."""
+    # With an AMD vendor the guest sees no SMT siblings, and KVM would pass on the host's.
+    model = ("-cpu", "Nehalem,vendor=GenuineIntel")
+    return [("-accel", "kvm" if uses_kvm(environment) else "tcg,thread=multi"), model]
 
 
 def _numa_node(n: int, forward: str) -> list[tuple[str, str]]:
