@@ -6,6 +6,7 @@ Usage: python -m benchmarks.hard
 import random
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -16,8 +17,9 @@ from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, REQUEST_ANNOTATION
 from isolcpuset.manifests.nodes import NodeManifest, to_node
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.manifests.prepare import MAX_TERMS, prepare
+from isolcpuset.placement.allocator.budget import Budget, OutOfBudget
 from isolcpuset.placement.cache.cache import Cache, Placement
-from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.cycle.preempt import ALL_STEPS, find_victims
 from isolcpuset.placement.cycle.schedule import schedule
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.topology import labels
@@ -128,7 +130,8 @@ def rows() -> Iterator[list[object]]:
         if isinstance(outcome, Placement):
             yield [name, "placed", f"{1000 * (decided - start):.0f}", ""]
             continue
-        cheapest_eviction(cache, pod, lambda victim: True)
+        with suppress(OutOfBudget):
+            find_victims(cache, pod, lambda victim: True, Budget(ALL_STEPS), set())
         spans = decided - start, time.process_time() - decided
         result = "refused" if outcome.cut_short is None else "cut short"
         yield [name, result, *(f"{1000 * span:.0f}" for span in spans)]

@@ -22,6 +22,7 @@ from isolcpuset.binder.scheduling.schedule_one import Scheduler
 from isolcpuset.errors import Error
 from isolcpuset.kube.binding import Outdated, bind
 from isolcpuset.kube.client import CALL_TIMEOUT, Client
+from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.watch import Digest, Identity, Update, Watch
 from isolcpuset.manifests.budgets import BudgetManifest
@@ -213,7 +214,9 @@ class Binder:
             self.pods.bind_outdated(decision)
         elif failure:
             self._metrics.bind_failures.inc()
-            self.pods.bind_failed(decision, f"Binding rejected: {failure.message}")
+            message = f"Binding rejected: {failure.message}"
+            rejected = isinstance(failure, ApiError) and not failure.transient
+            self.pods.bind_failed(decision, message, rejected=rejected)
         make_way()
 
     async def _load(self, load: Load) -> None:

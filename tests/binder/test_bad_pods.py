@@ -121,6 +121,16 @@ def test_a_node_that_cannot_fill_in_a_template_gives_way_to_the_next(sandbox):
     assert "mac=02:00" in sandbox.pod("p")["metadata"]["annotations"]["isolcpuset.io/config"]
 
 
+def test_a_node_is_tried_again_when_a_nic_with_a_mac_comes_free(sandbox):
+    machine = replace(WITH_MACS, nics=(WITH_MACS.nics[0], NETWORKED.nics[1]))
+    hold(sandbox, sandbox.add_node(machine=machine), "beside-the-mac", range(4))
+    add_template(sandbox, "p", "gpus: 1")
+    sandbox.start_binder()
+    sandbox.wait_event("p", "FailedScheduling", "give no MAC for ens1")
+    sandbox.remove_pod("beside-the-mac")
+    assert sandbox.wait_bound("p")[1]["groups"][0]["nics"][0]["name"] == "ens0"
+
+
 def test_nobody_is_evicted_from_a_node_until_it_can_fill_in_the_template(sandbox):
     node = sandbox.add_node(machine=NETWORKED)
     hold(sandbox, node, "victim", range(8))

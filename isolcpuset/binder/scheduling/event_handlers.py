@@ -4,7 +4,7 @@ Only the pod watch confirms or releases, so the cache follows the server's own o
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ from isolcpuset.translators.applications import source_of
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+M = TypeVar("M", NamespaceManifest, ClaimManifest, VolumeManifest, BudgetManifest)
 
 _NHD = "sigproc.viasat.io/"
 
@@ -80,52 +81,47 @@ class EventHandlers:
 
     def update_namespaces(self, update: Update[NamespaceManifest]) -> Iterator[None]:
         index = self._cache.pod_index
-
-        def clear() -> None:
-            for name in list(index.namespaces):
-                index.set_namespace(name, None)
-
         return self._mirror(
             update,
+            (("", name) for name in index.namespaces),
             put=lambda item: index.set_namespace(item.metadata.name, item.metadata.labels),
-            remove=lambda gone: index.set_namespace(gone.name, None),
-            clear=clear,
+            remove=lambda _, name: index.set_namespace(name, None),
         )
 
     def update_claims(self, update: Update[ClaimManifest]) -> Iterator[None]:
         add, claims = self._pods.storage.add, self._pods.storage.claims
-        return self._mirror(
-            update, add, lambda c: claims.pop((c.namespace, c.name), 0), claims.clear
-        )
+        return self._mirror(update, claims, add, lambda *key: claims.pop(key, None))
 
     def update_volumes(self, update: Update[VolumeManifest]) -> Iterator[None]:
         add, volumes = self._pods.storage.add, self._pods.storage.volumes
-        return self._mirror(update, add, lambda gone: volumes.pop(gone.name, 0), volumes.clear)
+        known = (("", name) for name in volumes)
+        return self._mirror(update, known, add, lambda _, name: volumes.pop(name, None))
 
     def update_budgets(self, update: Update[BudgetManifest]) -> Iterator[None]:
-        known = self._pods.nominator.budgets
-        return self._mirror(
-            update, known.add, lambda b: known[b.namespace].pop(b.name, 0), known.clear
-        )
+        all_of = self._pods.nominator.budgets
+        known = ((space, name) for space, budgets in all_of.items() for name in budgets)
+        return self._mirror(update, known, all_of.add, lambda space, n: all_of[space].pop(n, None))
 
     def _mirror(
         self,
-        update: Update[T],
-        put: Callable[[T], None],
-        remove: Callable[[Identity], object],
-        clear: Callable[[], object],
+        update: Update[M],
+        known: Iterable[tuple[str, str]],
+        put: Callable[[M], None],
+        remove: Callable[[str, str], object],
     ) -> Iterator[None]:
-        """In one step, since no decision may see a list that was cleared and is half refilled."""
-        items, gone = _split(update)
-        if isinstance(update, Listed):
-            clear()
-        for identity in gone:
-            remove(identity)
+        """`known` are the namespaces and names of those that we have."""
+        items, identities = _split(update)
+        gone = [(identity.namespace, identity.name) for identity in identities]
+        if isinstance(update, Listed):  # where an object has no namespace, Metadata says `default`
+            listed = {(item.metadata.namespace, item.metadata.name) for item in items}
+            gone = [(space, n) for space, n in known if (space or "default", n) not in listed]
+        for key in gone:
+            remove(*key)
         for item in items:
-            with self._boundary("object", item):
+            with self._boundary("object", item.metadata.name):
                 put(item)
+            yield
         self._pods.wake()
-        yield
 
     @contextmanager
     def _boundary(self, kind: str, name: object) -> Iterator[None]:

@@ -1,15 +1,17 @@
 """Making room for a pod of higher priority, and holding that room until its victims have gone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from isolcpuset.manifests.budgets import BudgetManifest
+from isolcpuset.placement.allocator.budget import Budget
 from isolcpuset.placement.cache.cache import Cache, Placement
-from isolcpuset.placement.cycle.preempt import cheapest_eviction
+from isolcpuset.placement.cycle.preempt import ALL_STEPS, find_victims
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.plugins.interface import Check
 
+Searched = tuple[set[str], set[str]]  # nodes: for victims that are leaving anyway, and for any
 _Key = tuple[str, str]  # namespace and name
 
 
@@ -19,16 +21,25 @@ class Budgets(defaultdict[str, dict[str, BudgetManifest]]):
     def add(self, budget: BudgetManifest) -> None:
         self[budget.metadata.namespace][budget.metadata.name] = budget
 
-    def allow(self, victims: Iterable[Pod], *, besides: Iterable[Pod]) -> bool:
-        """`besides` are about to be evicted, which the budgets do not show yet."""
-        counts: Counter[_Key] = Counter()
-        for victim in victims:
-            covering = list(self._covering(victim))
-            if len(covering) > 1:  # the Eviction API refuses such a pod
-                return False
-            counts.update(covering)
-        counts.update(key for other in besides for key in self._covering(other) if key in counts)
-        return all(n <= self[space][name].allowed for (space, name), n in counts.items())
+    def judge(self, besides: Iterable[Pod], budget: Budget) -> Callable[[Iterable[Pod]], bool]:
+        """Whether victims may go. `besides` are about to, which the budgets do not show yet."""
+        known: dict[str, list[_Key]] = {}
+        taken = Counter(key for pod in besides for key in self._covering(pod))
+
+        def allow(victims: Iterable[Pod]) -> bool:
+            counts: Counter[_Key] = Counter()
+            for victim in victims:
+                budget.spend(
+                    1 if victim.uid in known else 1 + len(self.get(victim.namespace, ())) // 4
+                )
+                if victim.uid not in known:
+                    known[victim.uid] = list(self._covering(victim))
+                if len(known[victim.uid]) > 1:  # the Eviction API refuses such a pod
+                    return False
+                counts.update(known[victim.uid])
+            return all(n + taken[key] <= self[key[0]][key[1]].allowed for key, n in counts.items())
+
+        return allow
 
     def _covering(self, pod: Pod) -> Iterator[_Key]:
         for name, budget in self.get(pod.namespace, {}).items():
@@ -62,8 +73,10 @@ class Nominator:
     def may_help(self, pod: Pod) -> bool:
         return pod.may_preempt and not (pod.problem or pod.node) and pod.priority > self._lowest
 
-    def find(self, pod: Pod, within: Sequence[Check], now: float) -> Nomination | None:
-        """Choose victims for a pod that fits nowhere. Nothing is booked until `add`."""
+    def find(
+        self, pod: Pod, within: Sequence[Check], searched: Searched, now: float
+    ) -> Nomination | None:
+        """Choose victims, or raise OutOfBudget. Nothing is booked until `add`."""
         cache, nominated = self._cache, self.nominations
         doomed = {uid for each in nominated.values() for uid in each.awaited}
         pending = {victim.uid: victim for each in nominated.values() for victim in each.victims}
@@ -76,14 +89,20 @@ class Nominator:
             in_flight = cache.is_assumed(other.uid) and other.uid not in nominated
             return other.priority < pod.priority and not in_flight and other.uid not in spared
 
-        def allowed(victims: Sequence[Pod]) -> bool:
-            staying = (victim for victim in victims if not is_leaving(victim))
-            return self.budgets.allow(staying, besides=pending.values())
-
+        budget = Budget(ALL_STEPS)
+        allow = self.budgets.judge(pending.values(), budget)
         # Pods that are on their way out come first, so a new leader evicts nobody a second time.
-        eviction = cheapest_eviction(
-            cache, pod, lambda other: is_leaving(other) and may_evict(other), within=within
-        ) or cheapest_eviction(cache, pod, may_evict, allowed=allowed, within=within)
+        eviction = find_victims(
+            cache, pod, lambda p: is_leaving(p) and may_evict(p), budget, searched[0], within=within
+        ) or find_victims(
+            cache,
+            pod,
+            may_evict,
+            budget,
+            searched[1],
+            allowed=lambda victims: allow(each for each in victims if not is_leaving(each)),
+            within=within,
+        )
         if eviction is None:
             return None
         running = [victim for victim in eviction.victims if victim.uid not in nominated]

@@ -80,7 +80,7 @@ class Pods:
         edited = (queued.pod, queued.source) != (pod, source)
         queued.pod, queued.manifest, queued.source = pod, manifest, source
         if edited:
-            queued.edits += 1
+            queued.edits, queued.rejections, queued.victims_searched = queued.edits + 1, 0, None
             queued.application, queued.excluded, queued.searched = None, {}, frozenset()
             queued.next_load = queued.next_post_filter = queued.next_message = 0.0
             self.activate(pod.uid)
@@ -127,8 +127,9 @@ class Pods:
         """Whether the pod still waits for this Binding, and the node is as it was."""
         return bool(self.binding(decision)) and self.cache.node(decision.node.name) is decision.node
 
-    def bind_failed(self, decision: Decision, message: str) -> None:
+    def bind_failed(self, decision: Decision, message: str, *, rejected: bool = False) -> None:
         if queued := self.binding(decision):
+            queued.rejections += rejected
             self.back_off(queued, message)
             self._unassume(queued)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from isolcpuset.binder.scheduling.nominator import Searched
 from isolcpuset.kube.watch import Identity
 from isolcpuset.manifests.pods import PodManifest
 from isolcpuset.placement.cache.cache import Placement
@@ -57,8 +58,10 @@ class QueuedPod:
     application: Application | None = None
     files: Mapping[str, str] | None = None  # that it was made of
     next_load: float = 0.0
-    excluded: dict[str, tuple[Node, str]] = field(default_factory=dict)  # by name, with the cause
+    excluded: dict[str, tuple[object, str]] = field(default_factory=dict)  # a node's state, and why
     searched: frozenset[Hashable] = frozenset()
+    victims_searched: Searched | None = None  # while that search is unfinished
+    rejections: int = 0  # Bindings that the server refused
     conflicts: int = 0  # Bindings that lost to a change of the pod
     next_post_filter: float = 0.0  # before this, a retry neither explains nor preempts
     # What it has been told.

@@ -14,7 +14,7 @@ from isolcpuset.binder.scheduling.queue import Decision, Phase, QueuedPod
 from isolcpuset.errors import InputError
 from isolcpuset.manifests import handover
 from isolcpuset.manifests.pods import SCHEDULER_NAME
-from isolcpuset.placement.allocator.budget import DECISION_STEPS
+from isolcpuset.placement.allocator.budget import DECISION_STEPS, OutOfBudget
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.cycle.schedule import Unschedulable, schedule
 from isolcpuset.placement.model.pod import Pod
@@ -31,6 +31,7 @@ SLOW_SECONDS = 0.02
 SHORT_TRY_STEPS = 3000
 SEARCH_AGAIN_SECONDS = 30.0  # once every node has had a share of the budget
 TOLD_OF_EXCLUSIONS = 8
+MAX_REJECTIONS = 2  # of a pod's Bindings; after that it evicts nobody, until it is edited
 
 
 class Scheduler:
@@ -105,11 +106,16 @@ class Scheduler:
         decisions = []
         with self._cache.transaction() as transaction:
             for queued, pod in gang:
-                if pod.uid in self._nominator.nominations:
+                if nomination := self._nominator.nominations.get(pod.uid):
                     transaction.forget(pod.uid)
-                within, searched = self._within(queued), queued.searched
                 outcome = schedule(
-                    self._cache, pod, within=within, searched=searched, steps=steps, explain=explain
+                    self._cache,
+                    pod,
+                    within=self._within(queued),
+                    searched=queued.searched,
+                    nominated=nomination.placement.node if nomination else "",
+                    steps=steps,
+                    explain=explain,
                 )
                 if isinstance(outcome, Unschedulable):
                     return outcome
@@ -130,15 +136,23 @@ class Scheduler:
         # Nobody is evicted while there are nodes left to search.
         unfinished = refusal.cut_short not in (None, queued.searched)
         may_preempt = config.binder.preemption and nominator.may_help(pod) and not unfinished
-        nomination = None
-        if may_preempt and (nomination := nominator.find(pod, self._within(queued), self._clock())):
+        may_preempt &= queued.rejections < MAX_REJECTIONS
+        nomination, message, resumed = None, refusal.message, queued.victims_searched
+        if may_preempt:
+            searched, queued.victims_searched = resumed or (set(), set()), None
+            try:
+                nomination = nominator.find(pod, self._within(queued), searched, self._clock())
+            except OutOfBudget:
+                unfinished, queued.victims_searched = True, searched
+                message += " Preemption: not all nodes have been searched yet."
+        if nomination:
             self._decision(queued, pod, nomination.placement)  # nor for a Binding that must fail
             nominator.add(nomination)
         pods.failures += 1
         queued.next_post_filter = soon = self._clock() + POST_FILTER_INTERVAL
         queued.searched = (unfinished and refusal.cut_short) or frozenset()
         queued.nominated = nomination.placement.node if nomination else ""
-        pods.tell(queued, refusal.message)
+        pods.tell(queued, message)
         if nomination:
             for other in nomination.displaced:
                 pods.activate(other.uid)
@@ -152,7 +166,7 @@ class Scheduler:
         until = math.inf
         if unfinished or resting or shielded:
             until = soon
-        elif refusal.cut_short is not None:
+        elif refusal.cut_short is not None or resumed:
             until = self._clock() + SEARCH_AGAIN_SECONDS
         elif not (pod.wakes_on_pod_add or queued.excluded):
             pods.last_refused = pod, refusal
@@ -170,15 +184,18 @@ class Scheduler:
         return refusal if replace(last, uid=pod.uid, name=pod.name) == pod else None
 
     def _within(self, queued: QueuedPod) -> list[Check]:
-        """A node that the pod's configuration failed on is left out until it changes."""
+        """A node that the pod's configuration failed on is left out until it or its pods change."""
         if not queued.excluded:
             return []
-        table, node_of = self._cache.table(), self._cache.node
-        queued.excluded = {n: e for n, e in queued.excluded.items() if node_of(n) is e[0]}
+        table = self._cache.table()
+        queued.excluded = {n: e for n, e in queued.excluded.items() if self._state_of(n) == e[0]}
         passing = np.ones(len(table), dtype=bool)
         passing[[table.rows[name] for name in queued.excluded]] = False
         _, example = next(iter(queued.excluded.values()), (None, ""))
         return [Check(passing, f"node(s) could not fill in the pod's configuration ({example})")]
+
+    def _state_of(self, name: str) -> object:
+        return self._cache.node(name), self._cache.available(name)
 
     def _decision(self, queued: QueuedPod, pod: Pod, placement: Placement) -> Decision:
         node, allocation = self._cache.node(placement.node), placement.allocation
@@ -189,7 +206,7 @@ class Scheduler:
             try:
                 annotations |= queued.application.annotations(allocation, node)
             except NodeError as error:
-                queued.excluded[node.name] = node, str(error)
+                queued.excluded[node.name] = self._state_of(node.name), str(error)
                 raise
         if queued.manifest.spec.scheduler_name != SCHEDULER_NAME:
             annotations[GRANTED_TO_ANNOTATION] = pod.uid

@@ -154,7 +154,7 @@ class Cache:
         self._hold(pod)
         if known is None:
             return False
-        looks_new = known.labels != pod.labels or known.terminating != pod.terminating
+        looks_new = _looks(known) != _looks(pod)
         return _holdings(known) != _holdings(pod) or (looks_new and self.pod_index.was_asked)
 
     def forget(self, uid: str) -> bool:
@@ -171,15 +171,13 @@ class Cache:
     def _hold(self, pod: Pod) -> None:
         assert pod.node is not None
         known = self._pods.get(pod.uid)
-        if known and _holdings(known) == _holdings(pod):  # as nearly every update of a pod is
-            self._assumed.discard(pod.uid)
-            self._infos[pod.node].pods[pod.uid] = pod
-            self.reservations.changed(pod.node)
-            self.anti_affinity.add(known, -1)
-        else:
-            self._drop(pod.uid)
-            self._info_of(pod.node).add(pod)
-            self._changed(pod.node)
+        if known and _holdings(known) == _holdings(pod) and _looks(known) == _looks(pod):
+            self._assumed.discard(pod.uid)  # nearly every update of a pod ends here
+            self._infos[pod.node].pods[pod.uid] = self._pods[pod.uid] = pod
+            return
+        self._drop(pod.uid)
+        self._info_of(pod.node).add(pod)
+        self._changed(pod.node)
         self._pods[pod.uid] = pod
         self.pod_index.changed(pod.uid)
         self.anti_affinity.add(pod, 1)
@@ -225,3 +223,8 @@ class Transaction:
 
 def _holdings(pod: Pod) -> tuple[object, ...]:
     return pod.node, pod.allocation, pod.holds_unknown, pod.resources
+
+
+def _looks(pod: Pod) -> tuple[object, ...]:
+    """What other pods' rules see of it."""
+    return pod.labels, pod.terminating, pod.anti_affinity, pod.host_ports, pod.claims

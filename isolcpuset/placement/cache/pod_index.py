@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -19,15 +20,17 @@ from isolcpuset.placement.model.affinity import (
 from isolcpuset.placement.model.pod import Pod
 
 Counts = NDArray[np.int32]
+Charge = Callable[[int], None]  # is told of comparisons, and may raise
 K = TypeVar("K", bound=Hashable)
 
 MAX_QUERIES = 256
-MAX_KEPT_WEIGHT = 16  # a kept query is tried on every pod that changes, at no decision's cost
+POD_WEIGHT = 20  # in comparisons of a label: what it costs to look at a pod at all
+MAX_UPKEEP = 200_000  # comparisons to bring the kept counts up to date; past it they are dropped
 _FEW_NODES = 32  # up to here an array is made afresh, so that small counts hold none
 _EVERY_POD = None  # the mark that all pods carry
 
 
-class Query(Struct, frozen=True, cache_hash=True):
+class Query(Struct, frozen=True, cache_hash=True, dict=True):
     """Selects the pods that meet every part that is given."""
 
     peers: tuple[PodSelector, ...] = ()
@@ -51,11 +54,11 @@ class Query(Struct, frozen=True, cache_hash=True):
         for each in self.peers:
             yield from each.anchors()
 
-    @property
+    @cached_property
     def weight(self) -> int:
         """What trying it on one pod costs, in comparisons of a label."""
         rules = (r for p in self.peers for r in (*(p.rules or ()), *(p.namespace_rules or ())))
-        return 2 + len(self.peers) + sum(1 + len(rule.values) // 16 for rule in rules)
+        return 4 + 4 * len(self.peers) + sum(2 + len(rule.values) // 10 for rule in rules)
 
 
 class PodCounts:
@@ -116,19 +119,24 @@ class _Terms:
     def __init__(self, terms: tuple[AffinityTerm, ...], marks: Anchor) -> None:
         self.holders, self.marks = PodCounts(), marks
         self._terms = terms
-        self._labels = frozenset(rule.key for term in terms for rule in term.peers.rules or ())
+        rules = [rule for term in terms for rule in term.peers.rules or ()]
+        self._keys = {rule.key for rule in rules}
+        self._listed = {(rule.key, value) for rule in rules for value in rule.values}
+        self._weight = Query(tuple(term.peers for term in terms)).weight
         self._answers: dict[object, frozenset[str]] = {}
 
-    def keys_against(self, pod: Pod, known: Namespaces) -> frozenset[str]:
+    def keys_against(self, pod: Pod, known: Namespaces, charge: Charge) -> frozenset[str]:
         """The topology keys of the terms that select a pod. Pods that look alike share them."""
         space, labels = pod.namespace, pod.labels
-        telling = frozenset(item for item in labels.items() if item[0] in self._labels)
+        items = (item for item in labels.items() if item[0] in self._keys)
+        telling = frozenset(item if item in self._listed else item[0] for item in items)
         if (looks := (space, telling, *known[space].items())) not in self._answers:
             if len(self._answers) >= MAX_QUERIES:
                 self._answers.clear()
             self._answers[looks] = frozenset(
                 t.topology_key for t in self._terms if t.peers.selects(space, labels, known)
             )
+            charge(self._weight)
         return self._answers[looks]
 
 
@@ -151,20 +159,27 @@ class AntiAffinityIndex:
             del self._shared[own]
             self._index.remove(terms, terms.marks)
 
-    def against(self, pod: Pod, known: Namespaces) -> Iterator[tuple[frozenset[str], PodCounts]]:
+    def against(
+        self, pod: Pod, known: Namespaces, charge: Charge
+    ) -> Iterator[tuple[frozenset[str], PodCounts]]:
         """Who keeps the pod out of their topology domains, and the keys of those domains."""
         for terms in self._index.under(_marks(pod)) if self._shared else ():
-            if keys := terms.keys_against(pod, known):
+            if keys := terms.keys_against(pod, known, charge):
                 yield keys, terms.holders
 
-    def keys_of(self, holder: Pod, pod: Pod, known: Namespaces) -> frozenset[str]:
+    def keys_of(self, holder: Pod, pod: Pod, known: Namespaces, charge: Charge) -> frozenset[str]:
         """The same, of one holder."""
+        charge(len(holder.anti_affinity))
         terms = self._shared.get(holder.anti_affinity)
-        return terms.keys_against(pod, known) if terms else frozenset()
+        return terms.keys_against(pod, known, charge) if terms else frozenset()
 
 
 class PodIndex:
-    """Does nothing until it is asked, and catches up only when it is asked again."""
+    """Does nothing until it is asked, and catches up only when it is asked again.
+
+    Work is charged once it is done and kept, so a decision that runs out of budget leaves less
+    to do for the next.
+    """
 
     def __init__(self, pods: Mapping[str, Pod]) -> None:
         self.namespaces = Namespaces()
@@ -191,28 +206,21 @@ class PodIndex:
             if any(each.namespace_rules for each in query.peers):
                 self._forget(query)
 
-    def count(self, query: Query, charge: Callable[[int], None]) -> PodCounts:
-        """The least recently used is forgotten, and recounted from the index if it comes back.
-
-        `charge` is told the comparisons, and may raise. A count that is kept is charged last,
-        so that a decision that runs out of budget leaves less to do for the next.
-        """
-        self._catch_up()
+    def count(self, query: Query, charge: Charge) -> PodCounts:
+        """The least recently used is forgotten, and recounted from the index if it comes back."""
+        self._catch_up(charge)
         if entry := self._kept.pop(query, None):
             self._kept[query] = entry
             return entry[0]
         counts, anchor = PodCounts(), self._uids.rarest(query.anchors())
-        candidates, is_kept = self._uids.under(anchor), query.weight <= MAX_KEPT_WEIGHT
-        if not is_kept:
-            charge(len(candidates) * query.weight)
-        for pod in _selected(query, [self._counted[uid] for uid in candidates], self.namespaces):
+        candidates = [self._counted[uid] for uid in self._uids.under(anchor)]
+        for pod in _selected(query, candidates, self.namespaces, charge):
             counts.add(pod, 1)
-        if is_kept:
-            self._queries.add(query, anchor)
-            self._kept[query] = counts, anchor
-            if len(self._kept) > MAX_QUERIES:
-                self._forget(next(iter(self._kept)))
-        charge(len(candidates) * MAX_KEPT_WEIGHT)
+        self._queries.add(query, anchor)
+        self._kept[query] = counts, anchor
+        if len(self._kept) > MAX_QUERIES:
+            self._forget(next(iter(self._kept)))
+        charge(len(candidates) * POD_WEIGHT)
         return counts
 
     def _reset(self) -> None:
@@ -222,33 +230,46 @@ class PodIndex:
         self._kept: dict[Query, tuple[PodCounts, Anchor]] = {}
         self._queries: _Index[Query] = _Index()
 
-    def _catch_up(self) -> None:
-        for uid in self._pods if self._stale is None else self._stale:
+    def _catch_up(self, charge: Charge) -> None:
+        if self._stale is None:
+            self._stale, self.was_asked = set(self._pods), True
+        upkeep = 0
+        while self._stale:
+            uid = self._stale.pop()
             if old := self._counted.pop(uid, None):
-                self._uids.remove(uid, self._add(old, -1))
+                self._uids.remove(uid, marks := _marks(old))
+                upkeep += self._add(old, marks, -1)
             if new := self._pods.get(uid):
                 self._counted[uid] = new
-                self._uids.add(uid, self._add(new, 1))
-        self._stale, self.was_asked = set(), True
+                self._uids.add(uid, marks := _marks(new))
+                upkeep += self._add(new, marks, 1)
+            if upkeep > MAX_UPKEEP:  # they are other pods', which must pay for them
+                self._kept, self._queries, upkeep = {}, _Index(), 0
+            charge(POD_WEIGHT * (bool(old) + bool(new)))
 
-    def _add(self, pod: Pod, change: int) -> list[Hashable]:
-        marks = _marks(pod)
-        for query in self._queries.under(marks):
+    def _add(self, pod: Pod, marks: list[Hashable], change: int) -> int:
+        """Returns the comparisons that it took."""
+        queries = self._queries.under(marks)
+        for query in queries:
             if query.selects(pod, self.namespaces):
                 self._kept[query][0].add(pod, change)
-        return marks
+        return sum([query.weight for query in queries])
 
     def _forget(self, query: Query) -> None:
         self._queries.remove(query, self._kept.pop(query)[1])
 
 
-def _selected(query: Query, pods: list[Pod], known: Namespaces) -> list[Pod]:
+def _selected(query: Query, pods: list[Pod], known: Namespaces, charge: Charge) -> list[Pod]:
     """Asks once for all the pods that differ only in what the query does not read."""
     if query.ports or query.claims:
         return [pod for pod in pods if query.selects(pod, known)]
     keys = {rule.key for each in query.peers for rule in each.rules or ()}
-    looks = [(pod.namespace, pod.terminating, *map(pod.labels.get, keys)) for pod in pods]
+    looks = [
+        (pod.namespace, pod.terminating, *[item for item in pod.labels.items() if item[0] in keys])
+        for pod in pods
+    ]
     samples = dict(zip(looks, pods, strict=True))
+    charge(len(samples) * max(query.weight - POD_WEIGHT, 0))  # first, as it has no other bound
     chosen = {look for look, pod in samples.items() if query.selects(pod, known)}
     return [pod for pod, look in zip(pods, looks, strict=True) if look in chosen]
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -27,7 +28,7 @@ from isolcpuset.placement.cycle.preempt_bounds import (
     least_cost,
     rough_cost,
 )
-from isolcpuset.placement.cycle.schedule import plain_steps
+from isolcpuset.placement.cycle.schedule import OFFLINE_TRIES, victim_steps
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.pod import Pod
 from isolcpuset.placement.plugins.interface import Check
@@ -50,10 +51,12 @@ class Eviction(Struct, frozen=True):
         return max(victim.priority for victim in self.victims), len(self.victims), gpus
 
 
-def cheapest_eviction(
+def find_victims(
     cache: Cache,
     pod: Pod,
     may_evict: Callable[[Pod], bool],
+    budget: Budget,
+    searched: set[str],
     *,
     allowed: Callable[[Sequence[Pod]], bool] = lambda victims: True,
     within: Sequence[Check] = (),
@@ -62,16 +65,30 @@ def cheapest_eviction(
 
     `allowed` vetoes whole sets, and must accept every subset of a set that it accepts. Nodes where
     the pod already fits are passed over. Once the steps run out, the answer is a set with no
-    needless victim, which may not be the cheapest.
+    needless victim, which may not be the cheapest. If there is none by then, it raises OutOfBudget,
+    and a try with the same `searched` goes on with the other nodes.
     """
-    evictable = list(filter(may_evict, cache.pods()))
+    evictable = [each for each in cache.pods() if each.node not in searched and may_evict(each)]
     if pod.problem or not evictable:
         return None
-    search = None
-    with suppress(OutOfBudget):
-        search = _Search(Filtered(cache, pod, Budget(ALL_STEPS), within), allowed)
+    search = _Search(Filtered(cache, pod, budget, within), allowed, searched)
+    try:
         search.run(evictable)
-    return search.best if search else None
+    except OutOfBudget:
+        if not search.best:
+            raise
+    return search.best
+
+
+def cheapest_eviction(
+    cache: Cache, pod: Pod, may_evict: Callable[[Pod], bool], **options: Any
+) -> Eviction | None:
+    """The same with no queue to bring the pod back, so with several budgets at once."""
+    searched: set[str] = set()
+    for _ in range(OFFLINE_TRIES):
+        with suppress(OutOfBudget):
+            return find_victims(cache, pod, may_evict, Budget(ALL_STEPS), searched, **options)
+    return None
 
 
 def _kind(node: Node) -> Hashable:
@@ -83,10 +100,12 @@ class _OutOfStepsError(Exception):
 
 
 class _Search:
-    def __init__(self, state: Filtered, allowed: Callable[[Sequence[Pod]], bool]) -> None:
+    def __init__(
+        self, state: Filtered, allowed: Callable[[Sequence[Pod]], bool], searched: set[str]
+    ) -> None:
         cache, pod = state.cache, state.pod
         self._cache, self._pod, self._allowed = cache, pod, allowed
-        self._state, self._budget = state, state.budget
+        self._state, self._budget, self._searched = state, state.budget, searched
         self._bounds = Bounds(pod, state.minds if state.counted else None)
         # Reservations and rules on other pods set apart nodes that look alike.
         self._sharing = not (cache.settings.reservations or state.counted)
@@ -119,16 +138,24 @@ class _Search:
             rough, name = heapq.heappop(queue)
             node = self._cache.node(name)
             assert node is not None
-            if self._hopeless.get(_kind(node)):
-                continue
-            if name in summed:
-                self._visit(node, *summed[name])
-            elif node.shape:
-                sums, _ = summed[name] = self._bounds.sums(node, self._cache.pods_on(name), uids)
+            is_hurried = self._budget.spent > EXACT_STEPS // 2 and not self.best
+            if self._budget.spent < ALL_STEPS // 4:  # it has had a fair share, however it ends
+                self._searched.add(name)
+            if name not in summed and node.shape and not self._hopeless.get(_kind(node)):
+                pods = self._cache.pods_on(name)
+                self._budget.spend(len(pods))
+                sums, _ = summed[name] = self._bounds.sums(node, pods, uids)
                 if sums not in costs:
                     costs[sums] = least_cost(sums, self._bounds.ways(sums), gpus)
-                if cost := costs[sums]:
+                if not (cost := costs[sums]):
+                    del summed[name]
+                elif not is_hurried:
+                    self._searched.discard(name)
                     heapq.heappush(queue, (max(cost, rough), name))
+                    continue
+            if name in summed and not self._hopeless.get(_kind(node)):
+                self._visit(node, *summed[name])
+            self._searched.add(name)
 
     def _beaten(self, cost: Cost, name: str) -> bool:
         return self._bar is not None and (cost, name) > self._bar[:2]
@@ -241,8 +268,11 @@ class _Search:
 
     def _fit(self, name: str, victims: Sequence[Pod]) -> Allocation | None:
         self._budget.spend(ATTEMPT_STEPS)
-        steps = max(4 * plain_steps(self._pod.request), NODE_STEPS // 2)
-        return self._state.fit(self._state.table.rows[name], victims, min(steps, self._budget.left))
+        steps = min(victim_steps(self._pod.request), self._budget.left)
+        allocation = self._state.fit(self._state.table.rows[name], victims, steps)
+        if not allocation:
+            self._budget.spend()  # raises if the search was cut short, which is no refusal
+        return allocation
 
     def _step(self) -> None:
         self._budget.spent += 1

@@ -23,9 +23,9 @@ from isolcpuset.placement.plugins.interface import Check
 
 TOO_MANY_RULES = "the pod's rules were not fully checked, as they take too many comparisons"
 PLAIN_FIT_STEPS = 9000  # kept from the best nodes, so that hard ones cannot hide an easy one
+OFFLINE_TRIES = 32
 _CAUSE_STEPS = 3000  # kept from the search
 _MAX_DIAGNOSED = 128
-_OFFLINE_TRIES = 8
 
 
 class Unschedulable(Struct, frozen=True):
@@ -41,6 +41,7 @@ def schedule(
     *,
     within: Sequence[Check] = (),
     searched: frozenset[Hashable] = frozenset(),
+    nominated: str = "",
     steps: int = DECISION_STEPS,
     explain: bool = True,
 ) -> Placement | Unschedulable:
@@ -54,7 +55,7 @@ def schedule(
     scores.observe(cache, pod)
     try:
         search = _NodeSearch(Filtered(cache, pod, Budget(steps), within), searched)
-        if placement := search.run():
+        if placement := search.run(nominated):
             return placement
     except OutOfBudget:
         return Unschedulable(_message(cache, TOO_MANY_RULES), searched, unchecked=True)
@@ -65,7 +66,7 @@ def schedule(
 
 def schedule_offline(cache: Cache, pod: Pod) -> Placement | Unschedulable:
     """With no queue to bring the pod back, its rules get several budgets at once."""
-    for _ in range(_OFFLINE_TRIES):
+    for _ in range(OFFLINE_TRIES):
         outcome = schedule(cache, pod)
         if not (isinstance(outcome, Unschedulable) and outcome.unchecked):
             break
@@ -75,6 +76,11 @@ def schedule_offline(cache: Cache, pod: Pod) -> Placement | Unschedulable:
 def plain_steps(request: Request) -> int:
     """Enough for a node on which the request fits with little or no backtracking."""
     return 150 * (2 + len(request.groups) + sum(len(group.nics) for group in request.groups))
+
+
+def victim_steps(request: Request) -> int:
+    """For a node without some victims: to choose them, and again once they have gone."""
+    return max(4 * plain_steps(request), 6000)
 
 
 def _allocate_on(cache: Cache, pod: Pod, name: str) -> Placement | Unschedulable:
@@ -112,13 +118,17 @@ class _NodeSearch:
         self.result = state.result.copy()
         self.cut_short: frozenset[Hashable] | None = None
 
-    def run(self) -> Placement | None:
+    def run(self, nominated: str) -> Placement | None:
         """If it finds nothing, it leaves the result empty."""
         state, result = self._state, self.result
         if not self._pod.request.is_empty:
             self._fit.apply(result)
         if not result.kept.any():
             return None
+        if (row := self._table.rows.get(nominated)) is not None and result.kept[row]:
+            steps = min(victim_steps(self._pod.request), state.budget.left)
+            if allocation := state.solve(row, steps).allocation:
+                return Placement(nominated, allocation)
         ranks = np.where(result.kept, scores.score(state, self._fit, state.usable), np.inf)
         if placement := self._reserved(ranks) or self._best_first(ranks) or self._easiest_first():
             return placement

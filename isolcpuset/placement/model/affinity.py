@@ -56,7 +56,7 @@ class PodSelector(Struct, frozen=True):
             yield list(self.namespaces)
 
 
-class AffinityTerm(Struct, frozen=True):
+class AffinityTerm(Struct, frozen=True, cache_hash=True):
     """Of a required affinity or anti-affinity."""
 
     topology_key: str

@@ -37,15 +37,16 @@ def _attracted(state: CycleState, without: Sequence[Pod]) -> Mask:
 
 
 def _objectors(state: CycleState, without: Sequence[Pod]) -> dict[str, Counts]:
-    """By topology key, then node: the running pods that shun this one. It is not charged."""
+    """By topology key, then node: the running pods that shun this one."""
     index, table = state.cache.anti_affinity, state.table
     found: dict[str, Counts] = {}
-    for keys, holders in index.against(state.pod, state.namespaces):
+    for keys, holders in index.against(state.pod, state.namespaces, state.charge):
         for key in table.label_keys & keys:
             found[key] = holders.counts(table) + found.get(key, 0)
     if not found:
         return found
-    keys_of = state.counted[index] = partial(index.keys_of, pod=state.pod, known=state.namespaces)
+    keys_of = partial(index.keys_of, pod=state.pod, known=state.namespaces, charge=state.charge)
+    state.counted[index] = keys_of
     gone = [(pod, keys_of(pod)) for pod in without]
     return {k: state.less(n, [pod for pod, keys in gone if k in keys]) for k, n in found.items()}
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -31,10 +32,12 @@ class CycleState:
         # Each says of a running pod whether a filter counted it.
         self.counted: dict[object, Callable[[Pod], object]] = {}
         self._counts: dict[Query, Counts] = {}
+        self._owed = 0
 
     def charge(self, comparisons: int) -> None:
         """For work that grows with what the pod wrote. An array counts one for each 20 nodes."""
-        self.budget.spend(comparisons // 20)
+        steps, self._owed = divmod(self._owed + comparisons, 20)
+        self.budget.spend(steps)
 
     def label(self, key: str) -> Column[str | None]:
         known = len(self.table.columns)
@@ -46,8 +49,12 @@ class CycleState:
         """By node, the pods that the query selects."""
         if query not in self._counts:
             self._counts[query] = self.cache.pod_index.count(query, self.charge).counts(self.table)
-            self.counted[query] = lambda other: query.selects(other, self.namespaces)
+            self.counted[query] = partial(self._selects, query)
         return self.less(self._counts[query], filter(self.counted[query], without))
+
+    def _selects(self, query: Query, pod: Pod) -> bool:
+        self.charge(query.weight)
+        return query.selects(pod, self.namespaces)
 
     def less(self, counts: Counts, pods: Iterable[Pod]) -> Counts:
         for pod in pods:

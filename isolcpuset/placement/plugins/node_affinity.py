@@ -48,5 +48,7 @@ def _meets(state: CycleState, column: Column[Any], rule: Requirement) -> Mask:
         state.charge(len(rule.values))
         listed = column.among(rule.values)
         return listed if rule.operator == "In" else ~listed
+    if rule.operator in ("Exists", "DoesNotExist"):
+        return column.among([None]) ^ (rule.operator == "Exists")
     state.charge(2 * len(column.code_of))
     return column.map(rule.admits)

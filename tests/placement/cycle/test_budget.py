@@ -3,12 +3,14 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks import hard
 from isolcpuset.placement.allocator.budget import DECISION_STEPS, Budget
 from isolcpuset.placement.cache.cache import Placement
 from isolcpuset.placement.cycle import schedule as cycle
 from isolcpuset.placement.cycle.schedule import TOO_MANY_RULES, schedule
+from isolcpuset.placement.model.affinity import PodSelector
 from tests.placement.machines import cache_of, gpus_of, node, place, pod
 
 WIDER_REQUEST = f"groups: {[{'cpus': cpus} for cpus in (8, 9, 10, 11, 12, 13, 14, 8)]}"
@@ -54,6 +56,37 @@ def test_rules_that_take_more_than_one_budget_are_finished_by_later_tries():
     waiting = pod(**hard.affinity(100, "podAntiAffinity"))
     assert TOO_MANY_RULES in schedule(cache, waiting).message
     assert cycle.schedule_offline(cache, waiting).node == "b"
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [{"key": f"key-{n}", "operator": "DoesNotExist"} for n in range(60)],
+        [{"key": "app", "operator": "NotIn", "values": [f"app-{n}" for n in range(5000)]}],
+    ],
+    ids=["requirements", "values"],
+)
+def test_a_long_selector_is_tried_once_on_pods_that_look_alike(rules):
+    cache = cache_of(*(node(name, extra_labels={hard.HOST: name}) for name in "ab"))
+    template = pod(nodeName="a", meta={"labels": {"app": "web"}})
+    for n in range(8000):
+        cache.confirm(replace(template, uid=str(n)))
+    term = {"topologyKey": hard.HOST, "labelSelector": {"matchExpressions": rules}}
+    assert schedule(cache, pod(affinity={"podAntiAffinity": {hard.REQUIRED: [term]}})).node == "b"
+
+
+def test_no_pod_pays_for_the_counts_or_the_terms_of_others(monkeypatch):
+    cache, tried = cache_of(node(extra_labels={hard.HOST: "n"})), []
+    schedule(cache, pod(**hard.affinity(100, "podAntiAffinity")))  # its counts are kept
+    cache.confirm(pod("shy", nodeName="x", **hard.affinity(2000, "podAntiAffinity")))
+    template, real = pod(nodeName="x"), PodSelector.selects
+    for n in range(3000):
+        cache.confirm(replace(template, uid=str(n), name=str(n)))
+    monkeypatch.setattr(PodSelector, "selects", lambda *args: tried.append(1) or real(*args))
+    for n in range(20):
+        waiting = pod(meta={"labels": {"key-0": str(n)}}, **hard.spread(1, hard.HOST))
+        assert schedule(cache, waiting).node == "n"
+    assert len(tried) < 30_000  # in full, 300,000 for the counts and 40,000 for the terms
 
 
 def test_eight_of_sixteen_gpus_under_sixteen_switches_are_found_in_budget():
