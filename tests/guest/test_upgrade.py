@@ -22,13 +22,13 @@ AGENT = f"--node {NODE} --kubeconfig {AGENT_KUBECONFIG}"
 
 @pytest.fixture(scope="session")
 def release_archive(tmp_path_factory):
-    git = subprocess.run(
-        ["git", "-C", CHECKOUT, "archive", RELEASE, *PACKAGES], capture_output=True
-    )
-    if git.returncode:
-        pytest.skip(f"this checkout's history lacks the release {RELEASE}")
+    command = ["git", "-C", CHECKOUT, "archive", RELEASE, *PACKAGES]
+    try:
+        source = subprocess.check_output(command, stderr=subprocess.DEVNULL)
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        pytest.skip(f"the release {RELEASE} comes from git's history, which this checkout lacks")
     folder, archive = tmp_path_factory.mktemp("release"), io.BytesIO()
-    subprocess.run(["tar", "-xC", folder], input=git.stdout, check=True)
+    subprocess.run(["tar", "-xC", folder], input=source, check=True)
     compile_for_guest(folder, "checked-hash")
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         tar.add(folder, ".")
