@@ -1,18 +1,21 @@
 """A topology arranged for the matcher, once for all nodes with the same hardware."""
 
 from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from isolcpuset.api.allocation import NicGrant
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.placement.cpus.layout import layout_of
-from isolcpuset.placement.hardware.gpu_sets import GpuSets
 from isolcpuset.placement.hardware.locality import Place
 from isolcpuset.placement.hardware.models import names_model
 from isolcpuset.placement.hardware.pcie import Pcie
 from isolcpuset.topology.cpuset import CpuSet
 from isolcpuset.topology.model import Topology
+
+if TYPE_CHECKING:
+    from isolcpuset.placement.hardware.gpu_sets import GpuSets
 
 
 class Core(Struct, frozen=True):
@@ -113,7 +116,9 @@ class Shape:
         )
 
     @cached_property
-    def gpu_sets(self) -> GpuSets:
+    def gpu_sets(self) -> "GpuSets":
+        from isolcpuset.placement.hardware.gpu_sets import GpuSets  # the agent needs no numpy
+
         position = {gpu.index: number for number, gpu in enumerate(self.gpus)}
         pairs = (
             (sorted(map(position.__getitem__, n.gpus)), n.links) for n in self.topology.nvlinks
