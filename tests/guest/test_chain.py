@@ -31,8 +31,24 @@ def test_the_node_carries_the_labels_of_its_hardware(cluster):
     assert printed.items() <= cluster.node()["metadata"]["labels"].items()
 
 
-def test_only_the_jail_is_allocatable(cluster):
-    assert cluster.node()["status"]["allocatable"]["cpu"] == str(len(JAILED))
+def test_doctor_fails_a_kubelet_that_offers_more_than_the_jail(cluster):
+    def verdict(allocatable):
+        """Doctor's, once the kubelet itself says that it offers so many CPUs."""
+        cluster.wait(
+            lambda: cluster.node()["status"]["allocatable"]["cpu"] == str(allocatable),
+            f"{allocatable} CPUs to be allocatable",
+        )
+        doctor = guest.run("isolcpuset doctor --json", check=False)
+        checks = {check["name"]: check for check in json.loads(doctor.stdout)["checks"]}
+        return doctor.status, checks["kubelet reservation"]["result"]
+
+    guest, flags = cluster.guest, "/etc/kubernetes/kubelet.env"
+    guest.run(f"sed -i.kept 's/--system-reserved=[^ ]*//' {flags}; systemctl restart kubelet")
+    try:
+        assert verdict(len(JAILED | guest.isolated)) == (1, "failed")
+    finally:
+        guest.run(f"mv {flags}.kept {flags}; systemctl restart kubelet")
+    assert verdict(len(JAILED)) == (0, "ok")
 
 
 def test_a_pod_has_its_cpu_to_itself_until_it_is_deleted(cluster):
