@@ -54,7 +54,6 @@ def test_without_isolcpus_from_bad_lists_to_reset(guest):
     guest.run("taskset -c 4 true")
 
 
-@pytest.mark.full
 @pytest.mark.guest("v2", bare=True, isolcpus="")
 def test_the_host_install_survives_a_reboot_and_leaves_no_trace(guest):
     files = "find /etc /run -name '*isolcpuset*'"
