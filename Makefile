@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# One worker takes all the guest's tests, and the others share the rest.
+# tests/conftest.py says which tests share a worker.
 PYTEST := $(BIN)/python -m pytest --numprocesses=logical --maxprocesses=8 --durations=25
 INSTALLED := .venv/.installed
 

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from rig.control_plane import ControlPlane
 from rig.guest import BOOT_ATTEMPTS, KINDS, GuestCrashed
 from rig.pool import GuestPool
+from rig.preflight import guests_that_fit
 from rig.process import interrupt_on_sigterm
 from rig.stock_cluster import StockCluster
 from tests.kube.sandbox import sandbox_in
@@ -110,24 +112,33 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Mark tests by their fixtures, order them, and group those that share a worker."""
+    side_by_side = guests_that_fit() >= int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     for item in items:
         if "control_plane" in item.fixturenames:
             item.add_marker("apiserver")
         if uses_guest(item) and not item.get_closest_marker("guest"):
             item.add_marker("guest")
-        # One group for the guest, so that only one runs. One a file, for the file's fixtures.
-        group = "guest" if item.get_closest_marker("guest") else item.nodeid.partition("::")[0]
-        item.add_marker(pytest.mark.xdist_group(group))
     items.sort(key=position)
+    machines = list(dict.fromkeys(machine(item) for item in items if uses_guest(item)))
+    for item in items:
+        if uses_guest(item):
+            group = f"guest{machines.index(machine(item))}" if side_by_side else "guest"
+        else:
+            group = item.nodeid.partition("::")[0]  # for the file's fixtures
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+def machine(item):
+    """Equal for the tests that can share a boot."""
+    kind = list(KINDS).index(item.callspec.params["kind"])
+    return kind, "".join(repr(option) for option in sorted(guest_options(item).items()))
 
 
 def position(item):
     """The slowest first, so that workers end together. Each machine boots once."""
     if not uses_guest(item):
         return (1, not item.get_closest_marker("full"), not item.get_closest_marker("apiserver"))
-    kind = list(KINDS).index(item.callspec.params["kind"])
-    options = [repr(option) for option in sorted(guest_options(item).items())]
-    return (0, kind, "".join(options), "cluster" in item.fixturenames)
+    return (0, machine(item), "cluster" in item.fixturenames)
 
 
 def pytest_runtest_makereport(item, call):
