@@ -33,7 +33,7 @@ _KERNEL_ARGS = (
     "console=ttyS0 quiet panic=-1 oops=panic hugepagesz=2M hugepages=64",
     # These only save emulated time.
     "mitigations=off nokaslr cryptomgr.notests no_timer_check init_on_alloc=0 audit=0 apparmor=0",
-    "udev.children_max=2 selinux=0 i8042.nokbd i8042.noaux",
+    "norandmaps numa_balancing=disable udev.children_max=2 selinux=0 i8042.nokbd i8042.noaux",
     "modprobe.blacklist=ahci,iTCO_wdt,lpc_ich,i2c_i801,psmouse,pcspkr,evdev,button,qemu_fw_cfg",
 )
 _API_NIC = "/sys/bus/pci/devices/0000:43:00.0/virtio*/net/*"

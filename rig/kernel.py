@@ -7,7 +7,10 @@ from pathlib import Path
 from rig import DATA
 from rig.image import system_tree
 
-_MODULES = ("crc32c_generic", "virtio_pci", "virtio_blk", "virtio_console", "ext4", "overlay")
+_MODULES = (
+    *("crc32c_generic", "virtio_pci", "virtio_blk", "virtio_console", "ext4", "overlay"),
+    *("nd_pmem", "virtio_pmem"),
+)
 
 
 def kernel_image(series: str) -> Path:

@@ -11,7 +11,7 @@ from rig.image import dependencies_disk, system_disk, system_tree
 
 QEMU = "qemu-system-x86_64"
 CPUS = 8
-IMAGE_DISK = "/dev/vdc"
+IMAGE_DISK = "/dev/vda"
 KVM_SETTING = "ISOLCPUSET_KVM"
 
 
@@ -29,7 +29,7 @@ def command(
         ("-machine", "q35"),
         *processor(os.environ),
         ("-smp", f"{CPUS},sockets=2,cores=2,threads=2"),
-        ("-m", "3G"),
+        ("-m", "3G,maxmem=16G"),  # the rest is address space for the mapped disks
         ("-display", "none"),
         ("-kernel", str(kernel)),
         ("-initrd", str(folder / "initrd")),
@@ -40,11 +40,11 @@ def command(
         ("-chardev", f"socket,id=shell,path={_escaped(folder)}/shell,server=on,wait=off"),
         ("-device", "virtserialport,chardev=shell,name=rig.shell"),
     ]
-    disks = {"root": system_disk(), "python": dependencies_disk()}
-    for name, disk in (disks | ({"image": image} if image else {})).items():
+    options += _mapped_disk("root", system_disk()) + _mapped_disk("python", dependencies_disk())
+    if image:
         options += [
-            ("-drive", f"file={_escaped(disk)},format=raw,if=none,id={name},snapshot=on"),
-            ("-device", f"virtio-blk-pci,drive={name},bus=pcie.0"),
+            ("-drive", f"file={_escaped(image)},format=raw,if=none,id=image,snapshot=on"),
+            ("-device", "virtio-blk-pci,drive=image,bus=pcie.0"),
         ]
     options += _numa_node(0, _forward(api_port) if api_port else "") + _numa_node(1, "")
     ending = [] if reboots else ["-no-reboot"]  # by which a panic shows as QEMU's end
@@ -63,6 +63,19 @@ def processor(environment: Mapping[str, str]) -> list[tuple[str, str]]:
     # With an AMD vendor the guest sees no SMT siblings, and KVM would pass on the host's.
     model = ("-cpu", "Nehalem,vendor=GenuineIntel")
     return [("-accel", "kvm" if uses_kvm(environment) else "tcg,thread=multi"), model]
+
+
+def _mapped_disk(name: str, file: Path) -> list[tuple[str, str]]:
+    """A private copy of the file, as persistent memory.
+
+    A join to another NUMA node migrates the page cache that the process maps, libraries too, and
+    the emulator would translate all their code anew. Files mapped from here (DAX) stay in place.
+    """
+    backing = f"mem-path={_escaped(file)},size={file.stat().st_size},share=off,reserve=off"
+    return [
+        ("-object", f"memory-backend-file,id={name},{backing}"),
+        ("-device", f"virtio-pmem-pci,memdev={name},bus=pcie.0"),
+    ]
 
 
 def _numa_node(n: int, forward: str) -> list[tuple[str, str]]:
