@@ -13,6 +13,7 @@ from rig.process import interrupt_on_sigterm
 from rig.stock_cluster import StockCluster
 from tests.kube.sandbox import sandbox_in
 
+CPUS_A_GUEST = 2
 POOL = pytest.StashKey[GuestPool]()
 FAILURES = pytest.StashKey[list[BaseException]]()
 
@@ -112,7 +113,7 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Mark tests by their fixtures, order them, and group those that share a worker."""
-    side_by_side = guests_that_fit() >= int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    at_once = max(1, min(guests_that_fit(), (os.cpu_count() or 1) // CPUS_A_GUEST))
     for item in items:
         if "control_plane" in item.fixturenames:
             item.add_marker("apiserver")
@@ -122,7 +123,7 @@ def pytest_collection_modifyitems(items):
     machines = list(dict.fromkeys(machine(item) for item in items if uses_guest(item)))
     for item in items:
         if uses_guest(item):
-            group = f"guest{machines.index(machine(item))}" if side_by_side else "guest"
+            group = f"guest{machines.index(machine(item)) % at_once}"
         else:
             group = item.nodeid.partition("::")[0]  # for the file's fixtures
         item.add_marker(pytest.mark.xdist_group(group))
