@@ -13,6 +13,7 @@ from isolcpuset.placement.hardware.locality import Place, common, members, withi
 MAX_SETS = 13_000  # above the 12,870 ways to take 8 of 16
 _MAX_OPTIONAL = 64
 _VIA_NUMA, _VIA_SOCKETS = 100, 200  # as hops: farther than any switch
+_NO_GPUS: tuple[Any, ...] = None, (0, 0), (0, 0), (0, 0)  # as `_measure` has it
 _Set = tuple[int, ...]  # of GPUs, ascending
 
 
@@ -61,6 +62,7 @@ class GpuSets:
                 self._twins.append([gpu])
         devices = [*gpus, *ports]
         self._places = list(dict.fromkeys(p[:n] for p in devices for n in range(len(p) + 1)))
+        self._known: dict[_Set, tuple[Any, ...]] = {}
         self.options = lru_cache(maxsize=4096)(self._options)
         self._reaches = lru_cache(maxsize=None)(self._port_reaches)
 
@@ -93,10 +95,21 @@ class GpuSets:
         listed = [Option._make((*each, sum([1 << gpu for gpu in each[4]]))) for each in best]
         return Options(listed, complete, weighed)
 
-    def _weigh(self, sets: Sequence[_Set], spare: Sequence[int]) -> Iterable[tuple[Any, ...]]:
+    def _weigh(self, sets: Sequence[_Set], spare: Sequence[int]) -> Iterator[tuple[Any, ...]]:
         """For each set: itself, its common place, and an option's `nvlink`, `spread` and `ties`."""
-        if not sets or not sets[0]:
-            return [((), None, (0, 0), (0, 0), (0, 0))] * len(sets)
+        if len(self._known) > MAX_SETS:
+            self._known.clear()
+        if new := [each for each in sets if each and each not in self._known]:
+            self._known.update(zip(new, self._measure(new), strict=True))
+        links = [sum(map(row.__getitem__, spare)) for row in self._links].__getitem__
+        near = [sum(map(row.__getitem__, spare)) for row in self._near].__getitem__
+        for each in sets:
+            place, nvlink, spread, own = self._known[each] if each else _NO_GPUS
+            ties = sum(map(links, each)) - own[0], sum(map(near, each)) - own[1]
+            yield each, place, nvlink, spread, ties
+
+    def _measure(self, sets: Sequence[_Set]) -> Iterable[tuple[Any, ...]]:
+        """What does not depend on the other GPUs. The last is each set's ties to itself."""
         chosen, (_, near, shared, _) = np.array(sets), self._pairs
         depths = shared.diagonal()[chosen]
         first, second = np.array([*combinations(range(len(sets[0])), 2)], int).reshape(-1, 2).T
@@ -104,16 +117,11 @@ class GpuSets:
         depth = meets.min(1) if len(first) else depths[:, 0]
         weakest = links.min(1) if len(first) else 0 * depth
         hops = np.where(depth > 1, depths.max(1) - depth, np.where(depth, _VIA_NUMA, _VIA_SOCKETS))
-        to_spare = self._pairs[:2, :, spare].sum(2)[:, chosen].sum(2)
         inside = 2 * links.sum(1), 2 * ties.sum(1) + near.diagonal()[chosen].sum(1)
         places = [self._gpus[s[0]][:n] for s, n in zip(sets, depth.tolist(), strict=True)]
-        pairs = (
-            (-weakest, -links.sum(1)),
-            (hops * bool(len(first)), apart.sum(1)),
-            to_spare - inside,
-        )
+        pairs = (-weakest, -links.sum(1)), (hops * bool(len(first)), apart.sum(1)), inside
         columns = (zip(a.tolist(), b.tolist(), strict=True) for a, b in pairs)
-        return zip(sets, places, *columns, strict=True)
+        return zip(places, *columns, strict=True)
 
     def _grown(self, spare: Sequence[int], count: int) -> Iterator[_Set]:
         """Where sets are too many to list: one from each GPU, by adding the best next one."""
