@@ -56,7 +56,9 @@ def test_a_crowd_neither_blocks_a_pod_nor_floods_the_server(sandbox):
     seconds = time.monotonic() - start
     most = CROWD * (5 + math.log2(1 + seconds))
     assert CROWD <= len(proxy.writes("/status")) <= min(most, 200 + 50 * seconds)
-    assert len(proxy.writes("/events")) - ROUNDS <= min(most, 200 + 20 * seconds)
+    # A reason that comes back is one event: a POST that conflicts, and then a PATCH.
+    events = [call for call in proxy.writes("/events") if call.method == "POST"]
+    assert len(events) - ROUNDS <= min(most, 200 + 20 * seconds)
     assert not proxy.writes("/eviction")
 
 
