@@ -49,6 +49,7 @@ def masks_by_thread(guest, pid):
     return dict(re.findall(r"Name:\t(.*)\nCpus_allowed_list:\t(.*)", guest.run(script).stdout))
 
 
+@pytest.mark.full
 def test_dpdk_forwards_on_its_granted_cpus(cluster):
     cluster.create(on_the_rig(manifest("dpdk/pod.yaml")))
     (group,) = cluster.wait_for_allocation("testpmd")["groups"]
@@ -91,6 +92,7 @@ def test_the_api_server_accepts_the_gpu_example(control_plane):
         control_plane.request("DELETE", f"{classes}/nvidia")
 
 
+@pytest.mark.full
 def test_the_service_holds_a_core_until_it_is_stopped(host):
     unit = "/run/systemd/system/cyclictest.service"
     host.later(f"systemctl stop cyclictest; rm {unit}")

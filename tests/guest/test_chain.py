@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from isolcpuset.topology.cpuset import CpuSet
 from rig.accounts import binder_kubeconfig
 from rig.cluster import PODS, pod_manifest
@@ -31,6 +33,7 @@ def test_the_node_carries_the_labels_of_its_hardware(cluster):
     assert printed.items() <= cluster.node()["metadata"]["labels"].items()
 
 
+@pytest.mark.full
 def test_doctor_fails_a_kubelet_that_offers_more_than_the_jail(cluster):
     def verdict(allocatable):
         """Doctor's, once the kubelet itself says that it offers so many CPUs."""
@@ -76,6 +79,7 @@ def test_a_pod_has_its_cpu_to_itself_until_it_is_deleted(cluster):
     cluster.wait(lambda: cluster.status().get("free") == "2-3,6-7", "the CPUs", timeout=60)
 
 
+@pytest.mark.full
 def test_a_waiting_pod_gets_the_core_that_another_gives_up(cluster):
     for name in ("first", "second"):
         cluster.create(joiner(name, ONE_CORE))

@@ -119,6 +119,7 @@ def nics(labels):
     return {nic.address: nic for nic in topology(labels).nics}
 
 
+@pytest.mark.full
 def test_labels_follow_hot_plug_without_a_restart(guest, hook):
     hook.start()
     _, whole = hook.read()
@@ -137,6 +138,7 @@ def test_labels_follow_hot_plug_without_a_restart(guest, hook):
     wait_for(lambda: guest.run(JAIL).stdout == jail, "the jail to regain CPU 5", timeout=90)
 
 
+@pytest.mark.full
 def test_a_nic_in_a_pod_keeps_its_labels_across_a_restart(guest, hook):
     name = guest.run(f"echo {NETDEV}").stdout.strip()
     hook.cleanups += [

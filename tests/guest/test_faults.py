@@ -94,6 +94,7 @@ def test_the_sweep_counts_moved_unmovable_and_vanished_apart(node):
     assert at_start["unmovable"] >= 4 * 3  # migration, ksoftirqd and cpuhp on each isolated CPU
 
 
+@pytest.mark.full
 def test_joins_at_once_and_a_late_release(node):
     node.set_grants(a1="2", b2="3")
     old, other, new = node.container("a1"), node.container("b2"), node.container("a1")

@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 
 import libconf
+import pytest
 
 from isolcpuset.topology import labels
 from isolcpuset.topology.cpuset import CpuSet
@@ -63,6 +64,7 @@ def test_the_example_reads_its_configuration(cluster):
     assert (config.Mgmt.vlan, config.Network_Config[0].gwIps) == (312, ["10.3.12.1"])
 
 
+@pytest.mark.full
 def test_a_pod_runs_on_the_cores_that_its_configuration_names(cluster):
     with running(cluster, joiner("logger", None), SMALL, DATA_PLANE):
         joined = allowed_cpus(cluster.wait_for_log("logger", "joined "), "after")

@@ -18,6 +18,7 @@ def masks(cluster, pattern):
 
 
 @pytest.mark.guest("v2", "v2-6.1", "v1")
+@pytest.mark.full
 def test_grants_hold_against_a_root_pod_and_a_kubelet_restart(cluster):
     unchanged = pod_manifest(
         "auto", ["sh", "-c", "sleep 77777 & exec sleep 77777"], request=ONE_CORE
