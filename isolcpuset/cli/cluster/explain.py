@@ -1,7 +1,6 @@
 """`isolcpuset explain`."""
 
 import difflib
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import click
 from isolcpuset.cli.cluster.explain_facts import explain
 from isolcpuset.cli.cluster.explain_text import report
 from isolcpuset.cli.cluster.sources import read_source, source_options
-from isolcpuset.command import json_option, printable
+from isolcpuset.command import json_option, print_json, printable
 from isolcpuset.errors import InputError
 from isolcpuset.manifests.config import load_config
 from isolcpuset.manifests.pods import PodManifest
@@ -45,7 +44,10 @@ def command(
     loaded = load_config(config)
     objects = read_source(kubeconfig, nodes, pods)
     facts = explain(_find(objects.pods, namespace, name), objects, loaded)
-    click.echo(json.dumps(facts, indent=2) if as_json else "\n".join(map(printable, report(facts))))
+    if as_json:
+        print_json(facts)
+    else:
+        click.echo("\n".join(map(printable, report(facts))))
 
 
 def _split(pod: str, namespace: str | None) -> tuple[str | None, str]:

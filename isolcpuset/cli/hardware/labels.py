@@ -1,11 +1,10 @@
 """`isolcpuset labels`."""
 
-import json
 from pathlib import Path
 
 import click
 
-from isolcpuset.command import json_option
+from isolcpuset.command import json_option, print_json
 from isolcpuset.discovery.capture import opened
 from isolcpuset.discovery.hints import NO_HINTS, Hints, hint_options, root_option
 from isolcpuset.discovery.machine import discover
@@ -44,4 +43,7 @@ def command(source: str | None, root: Path | None, hints: Hints, as_json: bool) 
         )
     else:
         labels = encode(load(source))
-    click.echo(json.dumps(labels, indent=2) if as_json else as_lines(labels))
+    if as_json:
+        print_json(labels)
+    else:
+        click.echo(as_lines(labels))
