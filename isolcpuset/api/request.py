@@ -99,6 +99,10 @@ class Group(Record, frozen=True, gc=False, cache_hash=True):
         """Whether its NICs' traffic goes to its GPUs, and not to the host."""
         return self.align is Align.PCIE and self.gpus > 0 and bool(self.nics)
 
+    def cores(self, width: int) -> int:
+        """The whole cores that it takes, where each has `width` threads."""
+        return -(-self.cpus // width) if self.smt else self.cpus
+
     def wants(self) -> "Group":
         """All but the name."""
         return replace(self, name="")

@@ -91,7 +91,7 @@ def replay(
             recount(outcome.node)
             heapq.heappush(departures, (now + arrival.lasts, pod.uid, outcome.node))
         else:
-            cores = sum(-(-g.cpus // threads) if g.smt else g.cpus for g in pod.request.parts())
+            cores = sum(group.cores(threads) for group in pod.request.parts())
             refused += 1
             fragmented += not pod.problem and all(free >= (pod.request.gpus, cores))
         tick()

@@ -48,7 +48,7 @@ def core_quotas(
     left = dict(free)
     quotas: list[Quota] = []
     for group, place in claims:
-        count = -(-group.cpus // width) if group.smt else group.cpus
+        count = group.cores(width)
         for scope in ((), place) if place else ((),):
             left[scope, width] = rest = left.get((scope, width), 0) - count
             if rest < 0:

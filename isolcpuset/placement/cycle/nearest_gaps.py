@@ -76,7 +76,7 @@ class Stock:
             cpus = _Tally(sum(widths), groups[0].cpus, "thread")
         else:
             width = max((len(core.threads) for core in self._shape.cores), default=1)
-            cores = sum(-(-group.cpus // width) if group.smt else group.cpus for group in groups)
+            cores = sum(group.cores(width) for group in groups)
             cpus = _Tally(len(widths), cores, "core")
         gpus = sum(gpu.place[:depth] == place for gpu in self._gpus)
         tallies = [cpus, _Tally(gpus, sum(group.gpus for group in groups), self._gpu_noun)]

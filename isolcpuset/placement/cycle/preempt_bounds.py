@@ -177,7 +177,7 @@ def _quotas(shape: Shape, request: Request) -> list[list[Quota]]:
     def quotas(groups: Sequence[Group], place: Place) -> list[Quota]:
         cores = (shape.cpus_in.get(place, 0) & shape.first_threads) << len(shape.gpus)
         wanted = [
-            (sum(-(-g.cpus // width) if g.smt else g.cpus for g in groups), cores),
+            (sum(group.cores(width) for group in groups), cores),
             (sum(group.gpus for group in groups), shape.gpus_in.get(place, 0)),
         ]
         return [quota for quota in wanted if quota[0]]

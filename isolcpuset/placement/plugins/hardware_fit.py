@@ -153,7 +153,7 @@ class HardwareFit:
         """As if all of a node's cores were as wide as its widest."""
 
         def cores(width: int) -> int:
-            return min(sum([-(-g.cpus // width) if g.smt else g.cpus for g in groups]), t.MOST)
+            return min(sum([group.cores(width) for group in groups]), t.MOST)
 
         if not any(group.smt for group in groups):
             return cores(1)
