@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
+from typing import NamedTuple
 
 from msgspec.structs import asdict, replace
 
@@ -13,21 +14,61 @@ from isolcpuset.placement.allocator.budget import Budget
 from isolcpuset.placement.allocator.matcher import NODE_STEPS, Solution, solve
 from isolcpuset.placement.allocator.shares import Share, SharedGroup
 from isolcpuset.placement.cache.table import State
+from isolcpuset.placement.cycle.schedule import plain_steps
 from isolcpuset.placement.hardware.available import Available
 from isolcpuset.placement.hardware.footprint import footprint_of
 from isolcpuset.placement.hardware.partitions import Partitions, compact_first
 
 Rails = tuple[int, ...]  # positions of NICs, ascending, once for each interface of a member
+_QUICK_FAILURE_STEPS = 100
+
+
+class _Search(NamedTuple):
+    request: Request
+    available: Available
+    partitions: Partitions | None
+    ports: Rails | None
 
 
 class Effort(Budget):
-    """Never raises: past its limit, only what takes no backtracking is tried."""
+    """Never raises: past its limit, only what takes no backtracking is tried.
 
-    __slots__ = ("cut_short", "firm")
+    `backtracked` counts the steps of single pods' hard searches, which any number of nodes may
+    need. Past half the limit only short ones are made, and past the limit none.
+    """
+
+    __slots__ = ("_hard", "_most_backtracked", "backtracked", "cut_short", "firm")
 
     def __init__(self, limit: int) -> None:
         super().__init__(limit)
         self.cut_short = self.firm = False
+        self.backtracked, self._most_backtracked = 0, limit
+        self._hard: dict[_Search, tuple[Solution, Available]] = {}  # each is paid for once
+
+    def renew(self) -> None:
+        self.spent, self.backtracked, self.cut_short = 0, 0, False
+
+    @property
+    def is_hurried(self) -> bool:
+        return 2 * self.backtracked > self._most_backtracked
+
+    def search(self, search: _Search) -> tuple[Allocation | None, Available]:
+        """For one pod, with what it leaves."""
+        result = self._hard.get(search) if self._hard else None
+        if result is None:
+            if self.backtracked > self._most_backtracked:
+                self.cut_short = True
+                return None, search.available
+            plain = plain_steps(search.request)
+            result = _next(search, min(plain, NODE_STEPS) if self.is_hurried else NODE_STEPS)
+            allocation, spent, _ = result[0]
+            if (beyond := spent - (plain if allocation else _QUICK_FAILURE_STEPS)) > 0:
+                self.backtracked += beyond
+                self._hard[search] = result
+        (allocation, spent, complete), left = result
+        self.spent += spent
+        self.cut_short |= not complete
+        return allocation, left
 
     @contextmanager
     def at_most(self, steps: int) -> Iterator[None]:
@@ -55,10 +96,8 @@ def pack(
     found: list[Allocation] = []
     left = available
     for request in requests:
-        (allocation, spent, complete), left = _next(request, left, state.partitions, ports)
-        effort.spent += spent
+        allocation, left = effort.search(_Search(request, left, state.partitions, ports))
         if not allocation:
-            effort.cut_short |= not complete
             break
         found.append(allocation)
     while 0 < len(found) < len(requests):
@@ -81,14 +120,12 @@ def _on_rails(available: Available, rails: Rails | None) -> tuple[Available, Rai
 
 
 @lru_cache(maxsize=16384)
-def _next(
-    request: Request, available: Available, partitions: Partitions | None, ports: Rails | None
-) -> tuple[Solution, Available]:
-    """With what it leaves."""
+def _next(search: _Search, steps: int) -> tuple[Solution, Available]:
+    request, available, partitions, ports = search
     if ports is not None:
         groups = (SharedGroup(**asdict(g), share=Share(0, ports=ports)) for g in request.groups)
         request = replace(request, groups=tuple(groups))
-    solution = solve(request, available, NODE_STEPS, partitions)
+    solution = solve(request, available, steps, partitions)
     if solution.allocation and not request.is_empty:
         available = available.less([footprint_of(available.shape, {}, solution.allocation)])
     return solution, available

@@ -1,7 +1,8 @@
 """How many members of one kind each node has room for: a bound at first, exact where it counts."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
+from functools import lru_cache
 
 import numpy as np
 
@@ -48,6 +49,7 @@ class Rooms:
         self.filtered = state = Filtered(cache, kind.pod, Budget(), checks)
         self.rails: Rails | None = None
         self._found: dict[int, list[Allocation]] = {}
+        self._plainly: Callable[[], Mask] | None = None
         self.counts = self._as_if_empty(state) if empty else self._as_it_is(state)
         for key in kind.apart:
             labelled = ~state.label(key).among([None])
@@ -75,8 +77,12 @@ class Rooms:
 
     def allocations(self, row: int, count: int) -> list[Allocation]:
         """If they are fewer, so are the counts of all nodes in that state from now on."""
-        code = int(self.codes[row])
-        found = pack([self.kind.pod.request] * count, self.states[code], self.rails, self._effort)
+        code, found = int(self.codes[row]), []
+        if self._effort.is_hurried and self._plainly and not self._plainly()[row]:
+            self._effort.cut_short = True  # what is left is kept, so hard nodes hide no easy one
+        else:
+            requests = [self.kind.pod.request] * count
+            found = pack(requests, self.states[code], self.rails, self._effort)
         if len(found) < len(known := self._found.get(code, ())):  # the effort has run out since
             found = [*known[:count]]
         elif len(found) > len(known):
@@ -105,7 +111,7 @@ class Rooms:
         most = np.full(len(table), float(MAX_SIZE))
         if not pod.request.is_empty:
             (fit := HardwareFit(state)).apply(result)
-            most = np.minimum(most, fit.most())
+            most, self._plainly = np.minimum(most, fit.most()), lru_cache(fit.plainly)
         for name, amount in pod.resources.items():
             if amount:
                 most = np.minimum(most, table.resource(name).free / amount)

@@ -100,7 +100,7 @@ class GangSearch:
             rooms = [self.rooms(kind) for kind in kinds]
             liked = [_most_liked(each) for each in rooms]
             for each in (liked, rooms) if liked != rooms else (rooms,):
-                self.effort.spent, self.effort.cut_short = 0, False
+                self.effort.renew()
                 if plan := self._on_rails(each, prefer=True):
                     return self._placements(plan)
         return None

@@ -3,11 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from benchmarks import hard
+from isolcpuset.placement.allocator.matcher import solve
 from isolcpuset.placement.cache.cache import Cache
-from isolcpuset.placement.gangs import backtrack
+from isolcpuset.placement.gangs import backtrack, packing
 from isolcpuset.placement.gangs.decide import CUT_SHORT
 from isolcpuset.placement.gangs.network import levels_of
+from isolcpuset.placement.gangs.search import GANG_STEPS
 from isolcpuset.placement.model.settings import DEFAULTS
+from tests.placement.cycle.test_budget import hard_cache
 from tests.placement.gangs.fleets import (
     HOST,
     LEVELS,
@@ -22,7 +26,7 @@ from tests.placement.gangs.fleets import (
     rails,
     server,
 )
-from tests.placement.machines import container, gpus_of, hold, hold_gpus, machine
+from tests.placement.machines import container, gpus_of, hold, hold_gpus, machine, node
 
 FLEET = {"a/r1": 3, "a/r2": 3, "a/r3": 2, "a/r4": 1, "b/r1": 5, "b/r2": 1}
 
@@ -208,3 +212,23 @@ def test_preferred_nodes_come_before_the_network():
     affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
     assert rack_counts(place(racks(FLEET), members(2, affinity=affinity))) == {"br1": 2}
     assert len(place(racks(FLEET), members(8, affinity=affinity))) == 8
+
+
+@pytest.mark.parametrize("empty", [0, 2])
+def test_hard_nodes_share_one_budget_and_hide_no_empty_one(empty, monkeypatch):
+    cache, searches = hard_cache(60), []
+    for number in range(empty):
+        cache.set_node(node(f"idle-{number}", hard.EIGHT_NUMA))
+
+    def counted(request, available, steps, partitions):
+        searches.append(found := solve(request, available, steps, partitions))
+        return found
+
+    monkeypatch.setattr(packing, "solve", counted)
+    packing._next.cache_clear()
+    outcome = place(cache, members(2, hard.HARD_REQUEST))
+    assert 0 < sum(each.spent for each in searches) < 2 * GANG_STEPS
+    if empty:
+        assert nodes_of(outcome) == ["idle-0", "idle-1"]
+    else:
+        assert CUT_SHORT in outcome
