@@ -76,7 +76,7 @@ def _pod(name: str, request: str = "", held: str = "", **spec: Any) -> Pod:
     return prepare(msgspec.convert({"metadata": metadata, "spec": spec}, PodManifest))
 
 
-def _nodes(prefix: str, count: int, machine: Topology) -> Iterator[Document]:
+def nodes_like(prefix: str, count: int, machine: Topology) -> Iterator[Document]:
     sealed = labels.encode(machine)
     for name in (f"{prefix}-{n}" for n in range(count)):
         yield node_document(name, "edge") | {"metadata": {"name": name, "labels": sealed}}
@@ -97,7 +97,9 @@ def _hard_fleet(size: int, empty: int, room: Sequence[int] = HARD_ROOM) -> Cache
     rng = random.Random(size)
     held = (allocation_leaving(rng, room) for _ in range(size))
     pods = (_pod(f"p{n}", held=each, nodeName=f"hard-{n}") for n, each in enumerate(held))
-    return _cache([*_nodes("hard", size, EIGHT_NUMA), *_nodes("idle", empty, EIGHT_NUMA)], pods)
+    return _cache(
+        [*nodes_like("hard", size, EIGHT_NUMA), *nodes_like("idle", empty, EIGHT_NUMA)], pods
+    )
 
 
 def cases() -> Iterator[tuple[str, Cache, Pod]]:
@@ -117,8 +119,8 @@ def cases() -> Iterator[tuple[str, Cache, Pod]]:
         yield f"The {turn} pod beside 8,000 running terms", cache, _pod(turn, "groups: [{cpus: 1}]")
     switches = server(2, 32, [8], gpus=1, nics=0, gbps=100)
     gpus = _pod("gpus", "groups: [{gpus: 8, align: none}]")
-    yield "8 of 16 GPUs under 16 switches", _cache(_nodes("gpu", 1, switches)), gpus
-    cache = _cache([*mixed_fleet(2000), *_nodes("wide", 1, numa_machine(1024, 2))])
+    yield "8 of 16 GPUs under 16 switches", _cache(nodes_like("gpu", 1, switches)), gpus
+    cache = _cache([*mixed_fleet(2000), *nodes_like("wide", 1, numa_machine(1024, 2))])
     yield "One node of 1,024 NUMA nodes", cache, _pod("p", "groups: [{cpus: 2}, {cpus: 1}]")
 
 

@@ -18,6 +18,7 @@ from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.pod_groups import pod_group_updates
 from isolcpuset.binder.reports import Reports
 from isolcpuset.binder.scheduling.effects import (
+    Effect,
     Event,
     Forget,
     GangBinding,
@@ -39,7 +40,7 @@ from isolcpuset.kube.discovery import Discovery
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.lease import LeaseTerm
-from isolcpuset.kube.watch import Digest, Identity, Update, Watch
+from isolcpuset.kube.watch import Changed, Digest, Identity, Listed, Update, Watch
 from isolcpuset.manifests.budgets import BudgetManifest
 from isolcpuset.manifests.config import Config
 from isolcpuset.manifests.gangs import as_succeeded
@@ -50,7 +51,8 @@ from isolcpuset.manifests.pods import SUCCEEDED, UNFINISHED, PodManifest
 from isolcpuset.manifests.volumes import STORAGE_KINDS
 from isolcpuset.placement.preemption.nominator import Nomination
 from isolcpuset.serving.tasks import race, stop
-from isolcpuset.translators.applications import translate
+from isolcpuset.serving.worker_thread import WorkerThread
+from isolcpuset.translators.applications import Application, translate
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +61,8 @@ T = TypeVar("T")
 # Decisions in a row take half the CPU of decisions between other work, which evicts the caches.
 # So deciding stops at the limit, and resumes only when half of those Bindings are done.
 BINDS_IN_FLIGHT = 64
-SLICE_SECONDS = 0.02
+SLICE_SECONDS = 0.01
+LARGE_OBJECT_BYTES = 32 << 10  # a smaller one is taken in well within a slice
 DRAIN_SECONDS = 5.0
 EVICTIONS_REMEMBERED = 4096
 EVENTS_WITHHELD = 1024
@@ -77,10 +80,13 @@ class Binder:
         client: Client,
         config: Config,
         metrics: Metrics,
+        worker: WorkerThread,
         term: LeaseTerm | None,
         unfenced: Mapping[str, str],
     ) -> None:
-        """With no `term` it only watches, until `take_over`."""
+        """With no `term` it only watches, until `take_over`. `worker` guards `pods`."""
+        self._worker = worker
+        self._effects: deque[Effect] = deque()  # of finished cycles, while the next may be running
         self._client, self._metrics, self._term = client, metrics, term
         self._stood_by = term is None  # so its lists may be older than the last leader's writes
         self._withheld: deque[tuple[float, Event]] = deque(maxlen=EVENTS_WITHHELD)
@@ -146,8 +152,9 @@ class Binder:
         def follow(path: str, kind: Any, apply: Callable[[Any], Any], **options: Any) -> Any:
             return self._follow(Watch(client, path, kind, **options).updates(), apply)
 
+        nodes = Digest(NodeManifest, to_node)  # a few labels can describe a very large machine
         watches = [
-            follow("/api/v1/nodes", Digest(NodeManifest, to_node), on.update_nodes),
+            follow("/api/v1/nodes", nodes, on.update_nodes, worker=WorkerThread("labels")),
             follow("/api/v1/pods", PodManifest, on.update_pods, selector=UNFINISHED),
             follow(
                 "/api/v1/pods",
@@ -168,12 +175,15 @@ class Binder:
                 client,
                 discovery,
                 resource,
-                is_needed=partial(self.pods.gangs.needs, resource),
+                is_needed=partial(self._may_need, resource),
                 set_problem=partial(self.pods.cache.gangs.unreadable.__setitem__, resource),
             )
             apply = partial(on.update_pod_groups, resource)
             watches.append(self._follow(updates, apply, optional=resource))
         return watches
+
+    def _may_need(self, resource: str) -> bool:
+        return self._worker.busy or self.pods.gangs.needs(resource)
 
     async def _follow(
         self,
@@ -184,14 +194,15 @@ class Binder:
         listed, busy = bool(optional), 0.0
         async with aclosing(source) as updates:
             async for update in updates:
-                start = time.monotonic() - busy
                 self._applying += 1
-                for _ in apply(update):
-                    if time.monotonic() - start > SLICE_SECONDS:
+                await self._worker.idle()
+                start, steps = time.monotonic(), apply(update)
+                if _is_large(update):
+                    while await self._worker.run(partial(_take_a_slice, steps)):
                         await asyncio.sleep(0)
-                        start = time.monotonic()
+                else:
+                    deque(steps, maxlen=0)
                 self._applying -= 1
-                busy = time.monotonic() - start
                 self._unlisted_groups.discard(optional)
                 if not listed:
                     assert self._unlisted
@@ -199,12 +210,14 @@ class Binder:
                     if self.synced:
                         gc.freeze()  # or else the collector would walk the cluster again and again
                 self._notify()
+                if (busy := busy + time.monotonic() - start) > SLICE_SECONDS:
+                    busy = await asyncio.sleep(0, 0.0)
 
     async def _check_forever(self) -> None:
         while True:
             await asyncio.sleep(RESERVATIONS_SECONDS)
             if self.synced:
-                self._handlers.check_reservations()
+                await self._worker.run(self._handlers.check_reservations)
 
     async def _decide_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -212,11 +225,12 @@ class Binder:
             log.warning("the pod watch may be behind, so the cluster is read again")
             return
         while True:
-            deadline = time.monotonic() + SLICE_SECONDS
-            while (idle := self._idle_for()) == 0 and time.monotonic() < deadline:
-                self._scheduler.schedule_one()
+            await self._worker.idle()
+            if (idle := self._idle_for()) == 0:
+                loop.call_soon(self._carry_out)  # so that a long cycle holds up no earlier one
+                await self._worker.run(partial(self._schedule, len(self._in_flight)))
                 self._carry_out()
-            if idle == 0:
+                self._saturated = len(self._in_flight) >= BINDS_IN_FLIGHT
                 await asyncio.sleep(0)  # the watches and the writes get a turn
                 continue
             self._carry_out()
@@ -226,10 +240,28 @@ class Binder:
             if alarm:
                 alarm.cancel()
 
+    def _schedule(self, in_flight: int) -> None:
+        """Cycles for a slice, or for longer if the last is a hard one. The worker runs this."""
+        deadline = time.monotonic() + SLICE_SECONDS
+        while in_flight < BINDS_IN_FLIGHT:
+            self._scheduler.schedule_one()
+            in_flight += sum(isinstance(each, Decision | Load) for each in self.pods.effects)
+            self._collect_effects()
+            if (
+                time.monotonic() > deadline
+                or not self._leading()
+                or self._scheduler.idle_for() != 0
+            ):
+                return
+
+    def _collect_effects(self) -> None:
+        self._effects += self.pods.effects
+        self.pods.effects.clear()
+
     async def _catch_up(self) -> bool:
         """It takes a waiting pod, and until there is one nothing is to be decided."""
         while not (self._term and self.synced and self.pods.queue.pods):
-            self.pods.ring()
+            await self._worker.run(self.pods.ring)
             self._changed.clear()
             await self._changed.wait()
         caught_up = self._leading() and await catch_up(self._client, self.pods.queue.pods)
@@ -255,9 +287,10 @@ class Binder:
         self._changed.set()
 
     def _carry_out(self) -> None:
-        effects, self.pods.effects = self.pods.effects, []
-        for effect in effects:
-            match effect:
+        if not self._worker.busy:
+            self._collect_effects()
+        while self._effects:
+            match effect := self._effects.popleft():
                 case Forget():
                     self._reports.forget(effect.uid)
                 case Timing():
@@ -297,9 +330,11 @@ class Binder:
         """A failure of any calls off the others."""
         gangs, decisions = self.pods.gangs, binding.decisions
         await asyncio.gather(*(self._bind_volumes(d) for d in decisions if d.placement.volumes))
+        await self._worker.idle()
         if gangs.permit(binding, certain=False):
             if binding.first:
                 await self._binding(binding.first)
+                await self._worker.idle()
             if gangs.permit(binding, certain=True):
                 self._unsent += (each for each in decisions if each is not binding.first)
         self._notify()
@@ -317,13 +352,15 @@ class Binder:
         try:
             await bind_volumes(self._client, pods.cache.storage, volumes, node, wanted=wanted)
         except ProvisionerRefused as refusal:
-            pods.provisioning_refused(decision, refusal.message)
+            report, why = pods.provisioning_refused, refusal.message
         except Error as error:
-            pods.bind_failed(decision, f"Binding its volumes failed: {error.message}")
+            report, why = pods.bind_failed, f"Binding its volumes failed: {error.message}"
         except Exception:
-            pods.bind_failed(decision, self._bug(decision.pod, "binding its volumes").message)
+            report, why = pods.bind_failed, self._bug(decision.pod, "binding its volumes").message
         else:
             return True
+        await self._worker.idle()
+        report(decision, why)
         self._notify()
         return False
 
@@ -361,6 +398,8 @@ class Binder:
             on_doubt(failure := self._bug(pod, "binding it"))
             await asyncio.sleep(CALL_TIMEOUT)  # it may have been sent
         self._unsettled -= 1
+        if failure:
+            await self._worker.idle()
         if isinstance(failure, Outdated):
             self._metrics.conflicts.inc()
             self.pods.bind_outdated(decision)
@@ -373,15 +412,18 @@ class Binder:
 
     async def _load(self, load: Load) -> None:
         meta, name = load.queued.manifest.metadata, quote(load.source.config_map, safe="")
+        loaded: tuple[Application, dict[str, str]] | Error
         try:
             path = f"/api/v1/namespaces/{meta.namespace}/configmaps/{name}"
             data = (await self._client.get(path, _ConfigMap)).data
             application = await asyncio.to_thread(translate, load.source, data, meta.annotations)
-            self.pods.loaded(load, (application, data))
+            loaded = application, data
         except Error as error:
-            self.pods.loaded(load, error)
+            loaded = error
         except Exception:
-            self.pods.loaded(load, self._bug(load.queued.identity, "translating its file"))
+            loaded = self._bug(load.queued.identity, "translating its file")
+        await self._worker.idle()
+        self.pods.loaded(load, loaded)
         self._in_flight.discard(meta.uid)
         self._notify()
 
@@ -411,6 +453,7 @@ class Binder:
             why, spare = error.message, None if error.transient else victim.uid
         except Exception:
             why, spare = self._bug(pod.key, "evicting for it").message, None
+        await self._worker.idle()
         self.pods.eviction_failed(nomination, f"Preemption failed: {why}", spare)
         self._notify()
 
@@ -435,6 +478,7 @@ class Binder:
                 return
         except Exception:
             self._bug(release.gang, "releasing its gang")
+        await self._worker.idle()
         self.pods.gangs.release_failed(release.gang.key)
 
     def _bug(self, pod: object, doing: str) -> Error:
@@ -455,3 +499,15 @@ class Binder:
         while binding and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._reports.events.flush()
+
+
+def _is_large(update: Update[T]) -> bool:
+    if isinstance(update, Changed):
+        return update.size > LARGE_OBJECT_BYTES
+    return isinstance(update, Listed)
+
+
+def _take_a_slice(steps: Iterator[None]) -> bool:
+    """True if steps may be left."""
+    deadline = time.monotonic() + SLICE_SECONDS
+    return any(time.monotonic() > deadline for _ in steps)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -21,15 +22,19 @@ from isolcpuset.kube.lease import Election, LeaseTerm
 from isolcpuset.kube.rights import require
 from isolcpuset.serving.probes import probes
 from isolcpuset.serving.tasks import race, stop
+from isolcpuset.serving.worker_thread import WorkerThread
 
 log = logging.getLogger(__name__)
 
 WATCH_AFTER_SECONDS = 1.0  # one that wins the Lease sooner has no use for a standby's watches
+# Beside a long cycle the loop waits this long for the GIL after each system call. Python's is 5 ms.
+SWITCH_SECONDS = 0.0002
 
 
 async def serve(kubeconfig: Path | None, file: SettingsFile) -> None:
     """Until cancelled."""
     settings = file.config.binder
+    sys.setswitchinterval(SWITCH_SECONDS)
     namespace = settings.lease.namespace or own_namespace(kubeconfig) or "default"
     async with AsyncExitStack() as stack:
         client = await stack.enter_async_context(Client(kubeconfig, gzip=False))
@@ -59,7 +64,8 @@ async def serve(kubeconfig: Path | None, file: SettingsFile) -> None:
             # gRPC costs memory and threads, which most binders have no use for.
             from isolcpuset.binder.statistics import statistics
 
-            await stack.enter_async_context(statistics(settings.statistics, replica.pods))
+            service = statistics(settings.statistics, replica.pods, replica.worker)
+            await stack.enter_async_context(service)
         log.info(
             "this is %s, for the Lease %s/%s", election.identity, namespace, settings.lease.name
         )
@@ -74,6 +80,7 @@ class Replica:
         self._file = file
         self._election = election
         self._side = side
+        self.worker = WorkerThread("scheduling")
         self._term: LeaseTerm | None = None
         self._binder: Binder | None = None  # only once the term's fence stands
         self._standby: Binder | None = None
@@ -105,14 +112,15 @@ class Replica:
             return None
         return "reading the cluster" if binder else "fencing the last leader"
 
-    def pods(self) -> Pods | None:
+    async def pods(self) -> Pods | None:
         """Only while it is the whole truth: on a leader that has read the cluster."""
+        await self.worker.idle()
         term, binder = self._term, self._binder
         return binder.pods if term and term.leading() and binder and binder.synced else None
 
     async def scrape(self) -> bytes:
-        pods, label = self.pods(), self._file.config.binder.pool_label
-        self._metrics.usage = await usage_metrics(pods.cache, label) if pods else []
+        pods, label = await self.pods(), self._file.config.binder.pool_label
+        self._metrics.usage = await usage_metrics(pods.cache, label, self.worker) if pods else []
         return generate_latest(self._metrics.registry)
 
     async def _watch(self) -> None:
@@ -121,7 +129,9 @@ class Replica:
         try:
             while not self._term:
                 self._file.changed.clear()
-                self._standby = Binder(self._client, self._file.config, self._metrics, None, {})
+                self._standby = Binder(
+                    self._client, self._file.config, self._metrics, self.worker, None, {}
+                )
                 await race(self._standby.run(), self._file.changed.wait())
         finally:
             self._standby = None
@@ -159,12 +169,15 @@ class Replica:
             self._metrics.unfenced.inc(len(unfenced))
             server = self._client.server
             log.info("binding pods with schedulerName %s on %s", " or ".join(names), server)
+            await self.worker.idle()
             if self._standby and self._standby.pods.config == config and not unfenced:
                 self._binder = self._standby
                 self._binder.take_over(term)
                 await watching
             else:
                 await stop(watching)
-                self._binder = Binder(self._client, config, self._metrics, term, unfenced)
+                self._binder = Binder(
+                    self._client, config, self._metrics, self.worker, term, unfenced
+                )
                 await race(self._binder.run(), self._file.changed.wait())
             term.inherited, self._binder = not self._binder.settled, None

@@ -1,9 +1,8 @@
 """NHD's gRPC statistics service, answered from the leader's cache."""
 
-import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import lru_cache, reduce
 from operator import getitem
@@ -22,12 +21,14 @@ from isolcpuset.placement.model.pod import Pod
 from isolcpuset.rpc import statistics_pb2 as wire
 from isolcpuset.rpc.statistics_pb2_grpc import add_NHDControlServicer_to_server
 from isolcpuset.serving.address import Address
+from isolcpuset.serving.worker_thread import WorkerThread
 from isolcpuset.translators import libconfig, nhd
 from isolcpuset.translators.nhd_layout import Layout
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+State = Callable[[], Awaitable[Pods | None]]
 
 SERVICE = "NhdStats.NHDControl"
 _GIB, _GBPS = 2**30, 10**9
@@ -41,10 +42,10 @@ _OPTIONS = (
 
 
 @asynccontextmanager
-async def statistics(address: Address, state: Callable[[], Pods | None]) -> AsyncIterator[None]:
+async def statistics(address: Address, state: State, worker: WorkerThread) -> AsyncIterator[None]:
     """Enter it on the binder's own loop, since reading the cache changes it."""
     server = grpc.aio.server(options=_OPTIONS)
-    add_NHDControlServicer_to_server(_Service(state), server)  # type: ignore[no-untyped-call]
+    add_NHDControlServicer_to_server(_Service(state, worker), server)  # type: ignore[no-untyped-call]
     reflection.enable_server_reflection([SERVICE, reflection.SERVICE_NAME], server)
     try:
         port = server.add_insecure_port(str(Address(address.host or "::", address.port)))
@@ -62,45 +63,46 @@ async def statistics(address: Address, state: Callable[[], Pods | None]) -> Asyn
 
 
 class _Service:
-    def __init__(self, state: Callable[[], Pods | None]) -> None:
-        self._state = state
+    def __init__(self, state: State, worker: WorkerThread) -> None:
+        self._state, self._worker = state, worker
 
     async def GetBasicNodeStats(self, _: wire.Empty, context: object) -> wire.NodeStats:
-        if not (state := self._state()):
+        if not (state := await self._state()):
             return wire.NodeStats(status=wire.NHD_STATUS_ERR)
         reply = wire.NodeStats()
-        async for node in _in_turns(sorted(state.cache.nodes(), key=lambda node: node.name)):
+        nodes = sorted(state.cache.nodes(), key=lambda node: node.name)
+        async for node in _in_turns(nodes, self._worker):
             # Other tasks ran meanwhile, and may have changed or removed it.
             if (now := state.cache.node(node.name)) and now.shape:
                 reply.info.append(_node_info(state.cache, now, now.shape))
         return reply
 
     async def GetSchedulerStats(self, _: wire.Empty, context: object) -> wire.SchedulerStats:
-        if not (state := self._state()):
+        if not (state := await self._state()):
             return wire.SchedulerStats(status=wire.NHD_STATUS_ERR)
         return wire.SchedulerStats(failed_schedule_count=min(state.failures, _UINT32_MAX))
 
     async def GetPodStats(self, _: wire.Empty, context: object) -> wire.PodStats:
-        if not (state := self._state()):
+        if not (state := await self._state()):
             return wire.PodStats(status=wire.NHD_STATUS_ERR)
-        return wire.PodStats(info=await _pod_infos(state, state.cache.pods()))
+        return wire.PodStats(info=await _pod_infos(state, state.cache.pods(), self._worker))
 
     async def GetDetailedNodeStats(
         self, request: wire.NodeReq, context: object
     ) -> wire.DetailedNodeStats:
-        state, name = self._state(), request.name
+        state, name = await self._state(), request.name
         if not (state and state.cache.node(name)):
             return wire.DetailedNodeStats(status=wire.NHD_STATUS_ERR, name=name)
-        pods = await _pod_infos(state, state.cache.pods_on(name))
+        pods = await _pod_infos(state, state.cache.pods_on(name), self._worker)
         return wire.DetailedNodeStats(name=name, podinfo=pods)
 
 
-async def _in_turns(rows: Iterable[T]) -> AsyncIterator[T]:
+async def _in_turns(rows: Iterable[T], worker: WorkerThread) -> AsyncIterator[T]:
     """A long reply must not hold up scheduling."""
     start = time.monotonic()
     for row in rows:
         if time.monotonic() - start > _TURN_SECONDS:
-            await asyncio.sleep(0)
+            await worker.pause()
             start = time.monotonic()
         yield row
 
@@ -131,12 +133,12 @@ def _nic_info(nics: list[NicGrant]) -> wire.NICInfoBrief:
     return wire.NICInfoBrief(used_rx=_rounded_up(rx, _GBPS), used_tx=_rounded_up(tx, _GBPS))
 
 
-async def _pod_infos(state: Pods, pods: Iterable[Pod]) -> list[wire.PodInfo]:
+async def _pod_infos(state: Pods, pods: Iterable[Pod], worker: WorkerThread) -> list[wire.PodInfo]:
     cache = state.cache
     bound = [pod for pod in pods if pod.allocation and not cache.is_assumed(pod.uid)]
     return [
         _pod_info(pod, cache.node(pod.node or ""), state.annotations.get(pod.uid, {}))
-        async for pod in _in_turns(sorted(bound, key=lambda pod: pod.key))
+        async for pod in _in_turns(sorted(bound, key=lambda pod: pod.key), worker)
     ]
 
 

@@ -1,6 +1,5 @@
 """Who holds what, as metrics: by node pool, by namespace and by reservation."""
 
-import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,6 +8,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.placement.cache.usage import Amounts, Usage, held_in, usage_of
 from isolcpuset.placement.model.node import Node
+from isolcpuset.serving.worker_thread import WorkerThread
 from isolcpuset.topology.labels import PREFIX
 
 MAX_POOLS, MAX_NAMESPACES = 32, 100
@@ -22,20 +22,20 @@ _KINDS = {
 }
 
 
-async def usage_metrics(cache: Cache, pool_label: str) -> list[Metric]:
+async def usage_metrics(cache: Cache, pool_label: str, worker: WorkerThread) -> list[Metric]:
     pools: defaultdict[str, Usage] = defaultdict(lambda: Usage(Counter(), Counter(), Counter()))
     for number, name in enumerate([node.name for node in cache.nodes()]):
         if (node := cache.node(name)) and (usage := usage_of(cache, node)):
             for total, own in zip(pools[_pool_of(node, pool_label)], usage, strict=True):
                 total.update(own)
         if not number % _SLICE:
-            await asyncio.sleep(0)
+            await worker.pause()
     namespaces: defaultdict[str, list[Amounts]] = defaultdict(lambda: [Counter()])
     for number, pod in enumerate(cache.pods()):
         if pod.allocation and pod.namespace and not cache.is_assumed(pod.uid):
             namespaces[pod.namespace][0].update(held_in(pod.allocation))
         if not number % _SLICE:
-            await asyncio.sleep(0)
+            await worker.pause()
     return [
         *_families("pool", _largest(pools, MAX_POOLS), Usage._fields),
         *_families("namespace", _largest(namespaces, MAX_NAMESPACES), ["held"]),

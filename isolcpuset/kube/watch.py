@@ -5,7 +5,8 @@ import logging
 import random
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from http import HTTPStatus
 from typing import Any, Generic, TypeVar
 
@@ -14,10 +15,12 @@ import msgspec
 from isolcpuset.kube.client import CONNECT_TIMEOUT, Client, Params, Status
 from isolcpuset.kube.errors import ApiError, KubeError, NotFound
 from isolcpuset.serving.backoff import Backoff
+from isolcpuset.serving.worker_thread import WorkerThread
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 PAGE_SIZE = 500
 WATCH_SECONDS = 300
@@ -58,6 +61,7 @@ class Changed(Generic[T]):
     """Added or modified."""
 
     item: T
+    size: int = field(default=0, compare=False)  # of its JSON, in bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,9 +117,13 @@ class Watch(Generic[T]):
         selector: Params | None = None,
         page_size: int = PAGE_SIZE,
         optional: bool = False,
+        worker: WorkerThread | None = None,
     ) -> None:
-        """With `optional`, the server may stop serving it, and NotFound is then raised."""
-        self._client, self._optional = client, optional
+        """With `optional`, the server may stop serving it, and NotFound is then raised.
+
+        A `worker` decodes, for a digest that can be slow.
+        """
+        self._client, self._optional, self._worker = client, optional, worker
         digest = kind if isinstance(kind, Digest) else Digest(kind, lambda item: item)
         self._keep: Callable[[Any], T] = digest.keep
         self._path = path
@@ -174,14 +182,18 @@ class Watch(Generic[T]):
         return listed
 
     async def _read(self, page: _Page, listed: Listed[T]) -> None:
-        for number, raw in enumerate(page.items or (), 1):
-            item = self._decode(raw)
-            if isinstance(item, Unreadable):
-                listed.unreadable.append(item)
-            else:
-                listed.items.append(item)
-            if not number % _ITEMS_A_SLICE:
-                await asyncio.sleep(0)
+        raws = page.items or []
+        for start in range(0, len(raws), _ITEMS_A_SLICE):
+            items = map(self._decode, raws[start : start + _ITEMS_A_SLICE])
+            for item in await self._run(partial(list[T | Unreadable], items)):
+                if isinstance(item, Unreadable):
+                    listed.unreadable.append(item)
+                else:
+                    listed.items.append(item)
+            await asyncio.sleep(0)
+
+    async def _run(self, call: Callable[[], R]) -> R:
+        return await self._worker.run(call) if self._worker else call()
 
     async def _follow(self) -> AsyncGenerator[Update[T] | None, None]:
         """One watch request, from the last version seen. A bookmark is yielded as None."""
@@ -197,7 +209,7 @@ class Watch(Generic[T]):
         lines = self._client.stream(self._path, params, timeout=seconds + CONNECT_TIMEOUT)
         async with aclosing(lines):
             async for line in lines:
-                yield self._advance(line)
+                yield await self._run(partial(self._advance, line))
 
     def _advance(self, line: bytes) -> Update[T] | None:
         try:
@@ -216,7 +228,7 @@ class Watch(Generic[T]):
         if event.type == "DELETED":
             return Deleted(identity)
         item = self._decode(event.object)
-        return item if isinstance(item, Unreadable) else Changed(item)
+        return item if isinstance(item, Unreadable) else Changed(item, len(line))
 
     def _decode(self, raw: msgspec.Raw) -> T | Unreadable:
         try:

@@ -14,6 +14,7 @@ from isolcpuset.manifests.config import parse_config
 from isolcpuset.placement.cache.cache import Cache
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.rpc.metrics import daemon_metrics, exposition
+from isolcpuset.serving.worker_thread import WorkerThread
 from rig import tools
 from rig.accounts import DEPLOY
 from rig.process import run
@@ -96,7 +97,7 @@ def test_they_name_only_series_that_are_served():
     metrics, cache = Metrics(), Cache(parse_config(RESERVATION, "").placement)
     cache.set_node(node())
     cache.confirm(pod(allocation='{"version": 1, "groups": [{"cpus": "0"}]}', nodeName="n"))
-    metrics.usage = asyncio.run(usage_metrics(cache, ""))
+    metrics.usage = asyncio.run(usage_metrics(cache, "", WorkerThread("test")))
     text = exposition(daemon_metrics(status, up=True)) + generate_latest(metrics.registry)
     served = {*samples(text.decode()), *AGENT_SERIES}
     asked = " ".join([*QUERIES, *(rule["expr"] for rule in RULES)])

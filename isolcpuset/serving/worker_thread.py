@@ -1,0 +1,48 @@
+"""Work of unknown length that may not hold an event loop for more than a slice."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TypeVar
+
+T = TypeVar("T")
+
+BLOCK_SECONDS = 0.015
+
+
+class WorkerThread:
+    """Runs one call at a time. What a call uses is its own until it returns.
+
+    Whoever shares that awaits `idle` first, and again after every other `await`.
+    """
+
+    def __init__(self, name: str, *, block: float = BLOCK_SECONDS) -> None:
+        self._executor, self._block = ThreadPoolExecutor(1, name), block
+        self._idle = asyncio.Event()
+        self._idle.set()
+
+    @property
+    def busy(self) -> bool:
+        return not self._idle.is_set()
+
+    async def idle(self) -> None:
+        while self.busy:
+            await self._idle.wait()
+
+    async def pause(self) -> None:
+        """Let the loop's other tasks run."""
+        await asyncio.sleep(0)
+        await self.idle()
+
+    async def run(self, call: Callable[[], T]) -> T:
+        """The loop first blocks on it: most calls end soon, and then never contend for the GIL."""
+        await self.idle()
+        future = self._executor.submit(call)
+        if not wait([future], self._block).done:
+            self._idle.clear()
+            try:
+                await asyncio.wrap_future(future)
+            finally:
+                wait([future])  # a thread cannot be cancelled
+                self._idle.set()
+        return future.result()
