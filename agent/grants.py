@@ -15,6 +15,12 @@ from isolcpuset.api.annotations import (
     WAKE_LATENCY,
     main_container,
 )
+from isolcpuset.api.events import (
+    HANDOVER_MISSED,
+    INVALID_ALLOCATION,
+    INVALID_ANNOTATION,
+    UNREADABLE_POD,
+)
 from isolcpuset.api.resources import GPU, asks_for
 from isolcpuset.errors import InputError
 from isolcpuset.kube.events import Recorder
@@ -26,8 +32,7 @@ from isolcpuset.rpc import daemon_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-# All grants travel in one message, and no pod may crowd out the others. The largest request, of
-# 64 groups and 256 NICs, takes under 48 KiB.
+#: A pod's grant, as the agent sends it.
 MAX_GRANT_BYTES = 64 << 10
 _RECREATE = "only the binder writes this annotation; recreate the pod"
 
@@ -134,7 +139,7 @@ class Grants:
         )
         for uid, pod in self._asking.items():
             if uid not in self._grants and pod.running() and asks_for(pod.limits(), name):
-                self.warn(uid, "HandoverMissed", message)
+                self.warn(uid, HANDOVER_MISSED, message)
 
     def counted(self, resource: str) -> int:
         """How much of it the pods with a grant have."""
@@ -179,7 +184,7 @@ class Grants:
                 self._remove(identity.uid)
             case Unreadable(pod, reason):  # it still exists, so it keeps what it holds
                 self._pods[pod.uid] = pod
-                self._events.warning(pod, "UnreadablePod", f"the agent cannot read it: {reason}")
+                self._events.warning(pod, UNREADABLE_POD, f"the agent cannot read it: {reason}")
 
     def warn(self, uid: str, reason: str, message: str) -> None:
         if pod := self._pods.get(uid):
@@ -195,7 +200,7 @@ class Grants:
         try:
             grant = _to_grant(pod)
         except InputError as error:
-            self._events.warning(identity, "InvalidAllocation", f"{ALLOCATION_ANNOTATION}: {error}")
+            self._events.warning(identity, INVALID_ALLOCATION, f"{ALLOCATION_ANNOTATION}: {error}")
             return
         grant.container_names.update(pod.running())
         if any("running" in each.state for each in pod.status.container_statuses):
@@ -204,7 +209,7 @@ class Grants:
             try:
                 step(grant, pod)
             except InputError as error:
-                self._events.warning(identity, "InvalidAnnotation", str(error))
+                self._events.warning(identity, INVALID_ANNOTATION, str(error))
         if grant.groups:
             self._grants[identity.uid] = grant
         else:

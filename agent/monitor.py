@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from agent.condition import Condition, Verdict
 from agent.grants import Grants
+from isolcpuset.api.events import GRANT_UNUSED, ISOLATION_BROKEN, ISOLATION_RESTORED, JOIN_FAILED
 from isolcpuset.kube.events import MAX_MESSAGE, Recorder
 from isolcpuset.rpc import daemon_pb2 as pb
 from isolcpuset.rpc.admin import AdminClient
@@ -58,7 +59,7 @@ class Monitor:
 
     def _report(self, status: pb.StatusReply) -> None:
         for problem in status.health.pod_problems:
-            self.grants.warn(problem.pod_uid, problem.reason or "JoinFailed", problem.detail)
+            self.grants.warn(problem.pod_uid, problem.reason or JOIN_FAILED, problem.detail)
         self._report_unused(status)
         if faults := status.health.faults:
             message = "; ".join(fault.detail for fault in faults)[:MAX_MESSAGE]
@@ -75,7 +76,7 @@ class Monitor:
         unused = [grant for grant in late if grant.unused]
         self.unused = len(unused)
         for grant in unused:
-            self.grants.warn(grant.pod_uid, "GrantUnused", _unused(grant))
+            self.grants.warn(grant.pod_uid, GRANT_UNUSED, _unused(grant))
 
     def _tell_pods(self, broken: Mapping[str, str]) -> None:
         pods = {uid: pod for uid in self._warned | {*broken} if (pod := self.grants.pod(uid))}
@@ -83,9 +84,9 @@ class Monitor:
             if (uid in broken) != (uid in self._warned):
                 self.events.forget(uid)  # so that the same failure is told again if it returns
             if uid in broken:
-                self.events.warning(pod, "IsolationBroken", broken[uid])
+                self.events.warning(pod, ISOLATION_BROKEN, broken[uid])
             else:
-                self.events.normal(pod, "IsolationRestored", "nothing is amiss with its CPUs")
+                self.events.normal(pod, ISOLATION_RESTORED, "nothing is amiss with its CPUs")
         self._warned = pods.keys() & broken.keys()
 
 

@@ -54,7 +54,7 @@ async def serve(
         monitor = Monitor(polled, grants, events, condition, grace=grace)
 
         async def scrape() -> bytes:  # from memory: no scrape reaches the daemon
-            return exposition(_metrics(sync, monitor, condition))
+            return exposition(metrics(sync, monitor, condition))
 
         readiness = partial(_unready, sync, monitor)
         checks = partial(probes, health=lambda: None, readiness=readiness, scrape=scrape)
@@ -70,7 +70,7 @@ def _unready(sync: Sync, monitor: Monitor) -> str | None:
     return None if sync.handed_over else "the daemon has not taken the grants yet"
 
 
-def _metrics(sync: Sync, monitor: Monitor, condition: Condition) -> Iterator[Metric]:
+def metrics(sync: Sync, monitor: Monitor, condition: Condition) -> Iterator[Metric]:
     yield from daemon_metrics(monitor.status, up=monitor.up)
     meaning = "Pods' grants, as of the daemon's last answer."
     yield gauges("isolcpuset_agent_grants", meaning, "state", sync.tally)

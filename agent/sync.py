@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from agent.grants import Grants, NodePod
+from isolcpuset.api.events import GRANT_REFUSED
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.watch import Watch
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -70,7 +71,7 @@ class Sync:
         self.tally = {"accepted": offered - len(reply.refused), "refused": len(reply.refused)}
         log.info("the daemon took %d of %d grants", self.tally["accepted"], offered)
         for uid, reason in reply.refused.items():
-            self._grants.warn(uid, "GrantRefused", f"the node's daemon refused: {reason}")
+            self._grants.warn(uid, GRANT_REFUSED, f"the node's daemon refused: {reason}")
         if self._checks_devices and not reply.checks_devices:
             log.warning("this daemon is too old to refuse a GPU or NIC that is held; upgrade it")
         self._checks_devices = reply.checks_devices

@@ -33,7 +33,7 @@ spec:
       volumes: [{name: config, configMap: {name: binder}}]
       containers:
         - name: binder
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [isolcpuset, binder, --config=/etc/isolcpuset/binder.yaml, "--listen=:9090"]
           ports: [{name: metrics, containerPort: 9090}]

@@ -44,7 +44,7 @@ spec:
       priorityClassName: system-cluster-critical
       containers:
         - name: extender
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [isolcpuset, extender, --watch, "--listen=:8888"]
           ports: [{name: http, containerPort: 8888}]

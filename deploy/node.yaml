@@ -53,7 +53,7 @@ spec:
         - {name: nri, hostPath: {path: "/run/nri", type: DirectoryOrCreate}}
       containers:
         - name: daemon
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [isolcpuset, daemon, --defer-to-unit]
           resources: {"requests":{"cpu":"50m","memory":"96Mi"}}
@@ -76,7 +76,7 @@ spec:
             - {name: nri, mountPath: "/run/nri", readOnly: true}
 
         - name: agent
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
             - isolcpuset-agent
@@ -116,7 +116,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
 
         - name: hook
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
             - isolcpuset-nfd-hook

@@ -39,7 +39,7 @@ spec:
       initContainers:
         # First, so that the binder sends no more pods.
         - name: leave
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [isolcpuset-agent, --leave]
           env:
@@ -56,7 +56,7 @@ spec:
           volumeMounts:
             - {name: token, mountPath: /var/run/secrets/kubernetes.io/serviceaccount, readOnly: true}
         - name: reset
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [isolcpuset, reset, --defer-to-unit]
           resources: {"requests":{"cpu":"50m","memory":"96Mi"}}
@@ -70,7 +70,7 @@ spec:
             - {name: private, mountPath: /run/isolcpuset-private}
       containers:
         - name: done
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [sleep, infinity]
           resources: {requests: {cpu: 1m, memory: 8Mi}}

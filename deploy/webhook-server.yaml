@@ -50,7 +50,7 @@ spec:
         - {name: tls, secret: {secretName: "webhook-tls"}}
       containers:
         - name: webhook
-          image: "localhost/isolcpuset:0.1.0"
+          image: "localhost/isolcpuset:0.2.0"
           imagePullPolicy: IfNotPresent
           command:
             - isolcpuset

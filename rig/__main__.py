@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from rig.image import dependencies_disk
 from rig.preflight import check_host
 from rig.process import interrupt_on_sigterm, say, tail, wait_for
 from rig.shell import Shell
+from rig.stock_cluster import StockCluster
 from rig.tools import tool
 
 
@@ -57,6 +59,12 @@ def build() -> None:
 @click.option("--daemon/--no-daemon", default=True, help="Start the daemon at boot.")
 @click.option("--isolcpus", default=ISOLCPUS, show_default=True, help="Empty for none.")
 @click.option("--kernel-arg", "kernel_args", multiple=True, help="May be repeated.")
+@click.option("--bare", is_flag=True, help="A stock server with GRUB: no unit, and no isolcpus.")
+@click.option(
+    "--image",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path, resolve_path=True),
+    help="A stock cluster, whose node has this image's archive and nothing else of ours.",
+)
 @click.option("--foreground", is_flag=True, help="Stay until interrupted.")
 def up(
     kind: str | None,
@@ -64,26 +72,45 @@ def up(
     daemon: bool,
     isolcpus: str,
     kernel_args: tuple[str, ...],
+    bare: bool,
+    image: Path | None,
     foreground: bool,
 ) -> None:
     """Boot a guest, and leave it running."""
+    if bare + cluster + bool(image) > 1:
+        raise click.UsageError("give only one of --bare, --cluster and --image")
     check_host()
     if _keeper():
         raise Error("a guest is already up", hint="stop it with `python -m rig down`")
     if not foreground:
         _detach()
         return
-    kind = kind or (CURRENT if cluster else "v2")
+    kind = kind or (CURRENT if cluster or image else "v2")
     interrupt_on_sigterm()
     with ExitStack() as stack:
-        plane = stack.enter_context(ControlPlane()) if cluster else None
+        plane = stack.enter_context(ControlPlane()) if cluster or image else None
         port = plane.port if plane else None
         guest = stack.enter_context(
-            Guest(kind, isolcpus=isolcpus, kernel_args=kernel_args, daemon=daemon, api_port=port)
+            Guest(
+                kind,
+                isolcpus="" if bare else isolcpus,
+                kernel_args=kernel_args,
+                daemon=daemon and not image,
+                api_port=port,
+                bare=bare,
+                own_grub=bare,
+                images=[image] if image else [],
+            )
         )
         if plane:
-            stack.enter_context(Cluster(plane, guest))
-            say(f"export KUBECONFIG={plane.kubeconfig} PATH={tool('kubectl').parent}:$PATH")
+            stack.enter_context((StockCluster if image else Cluster)(plane, guest))
+            kubeconfig, tools = (
+                shlex.quote(str(p)) for p in (plane.kubeconfig, tool("helm").parent)
+            )
+            (guest.folder / "env").write_text(
+                f'export KUBECONFIG={kubeconfig} PATH="$PATH":{tools}'
+            )
+            say('For kubectl and helm: eval "$(python -m rig env)"')
         say(f"The {kind} guest is up; its console is {guest.folder}/console.log")
         stack.callback(_record().unlink, missing_ok=True)
         record = {"pid": os.getpid(), "started": _start_time(os.getpid()), "in": str(guest.folder)}
@@ -116,6 +143,22 @@ def sync(restart: bool) -> None:
     shell.sync(restart=restart)
     if restart:
         shell.run(f"systemctl try-restart {AGENT_UNIT}", check=False)  # absent without --cluster
+
+
+@cli.command()
+def env() -> None:
+    """Print the variables with which kubectl and helm reach the guest's cluster."""
+    if not (file := _shell().folder / "env").exists():
+        raise Error("the guest has no cluster", hint="boot it with --cluster or --image")
+    click.echo(file.read_text())
+
+
+@cli.command()
+def reboot() -> None:
+    """Reboot a guest that was booted with --bare, and wait until it is up."""
+    if not (shell := _shell()).has_grub:
+        raise Error("this guest would not come back", hint="boot one with --bare")
+    shell.reboot()
 
 
 @cli.command()

@@ -14,6 +14,7 @@ from rig.image import sbin_environment, system_tree
 from rig.process import run, say
 from rig.qemu import Kernel
 
+DISK = "boot.img"  # in the guest's folder
 # In the guest: after each boot, and after the first.
 MOUNT = "mount LABEL=boot /boot"
 INSTALL = "tar -xf /boot/grub.tar -C /"
@@ -27,7 +28,7 @@ _PARTITION_TABLE = 446
 
 def boot_disk(folder: Path, suite: str, kernel: Kernel) -> Path:
     """Its first grub.cfg gives the kernel the same line as `update-grub` will."""
-    packages, disk = _packages(suite), folder / "boot.img"
+    packages, disk = _packages(suite), folder / DISK
     initrd = kernel.image.name.replace("vmlinuz", "initrd.img")
     with tempfile.TemporaryDirectory() as scratch:
         boot = Path(scratch)

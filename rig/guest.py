@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 from rig import grub, qemu
-from rig.container import image_archive
 from rig.control_plane import NODE_ADDRESS, ControlPlane, free_ports
 from rig.debian import BOOKWORM, FORKY
 from rig.kernel import initrd, kernel_image
@@ -49,8 +48,8 @@ class Guest(Shell):
 
     `isolcpus` is the kernel argument's value, or empty for none. `api_port` is a loopback port
     of the host, the only thing outside itself that the guest can reach. A `bare` guest has the
-    package but not its unit, and can `reboot`. With `image`, a third disk holds our image.
-    With `own_grub` it boots from a disk at /boot, as /etc/default/grub and `update-grub` say.
+    package but not its unit, and can `reboot`. Further disks hold `images`: each is an archive,
+    or what builds one. With `own_grub` it boots from a disk at /boot, as `update-grub` says.
     """
 
     def __init__(
@@ -62,14 +61,14 @@ class Guest(Shell):
         daemon: bool = True,
         api_port: int | None = None,
         bare: bool = False,
-        image: bool = False,
+        images: Sequence[Path | Callable[[], Path]] = (),
         own_grub: bool = False,
     ) -> None:
         if kind not in KINDS:
             raise InputError(f"no guest is of kind {kind!r}", hint=f"choose from {list(KINDS)}")
         self.kind, self.daemon, self.api_port = kind, daemon and not bare, api_port
         self._bare, self._own_grub = bare, own_grub
-        self._image = image_archive() if image else None
+        self._images = [each() if callable(each) else each for each in images]
         self.suite, self._series, kind_args = KINDS[kind]
         isolation = [f"isolcpus={isolcpus}"] if isolcpus else []
         self._cmdline = " ".join([*_KERNEL_ARGS, *kind_args, *isolation, *kernel_args])
@@ -131,20 +130,6 @@ class Guest(Shell):
             timeout=600,
         )
 
-    def reboot(self) -> None:
-        """Keeps what was written to its disks."""
-        console = self.folder / "console.log"
-        restarts = console.read_bytes().count(b"reboot: Restarting system")
-        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
-        wait_for(
-            lambda: console.read_bytes().count(b"reboot: Restarting system") > restarts,
-            "the guest to shut down",
-            timeout=300,
-        )
-        self.run("systemctl is-system-running --wait", timeout=360, check=False)
-        if self._own_grub:
-            self.run(grub.MOUNT)
-
     def _boot_with_retries(self) -> None:
         # Multi-threaded emulation can panic a kernel that is patching its own code: "Oops: int3".
         for _ in range(BOOT_ATTEMPTS - 1):
@@ -169,7 +154,7 @@ class Guest(Shell):
             api_port=self.api_port,
             kubelet_port=self._kubelet_port,
             reboots=self._bare,
-            image=self._image,
+            images=self._images,
         )
         self._qemu = emulator = Child(*argv, log=self.folder / "qemu.log")
 

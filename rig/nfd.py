@@ -32,7 +32,7 @@ def release() -> Path | None:
     folder = Path(named).resolve()
     for name in ("nfd-worker", "nfd-master", CRDS):
         if not (folder / name).is_file():
-            raise Error(f"{VARIABLE}: {folder} has no {name}", hint="see docs/development.md")
+            raise Error(f"{VARIABLE}: {folder} has no {name}", hint="see docs/tasks/develop.md")
     return folder
 
 

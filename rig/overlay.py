@@ -94,6 +94,20 @@ def _workload_image(suite: str) -> bytes:
     return _tar({**blobs, "index.json": index, "oci-layout": layout}, {})
 
 
+def busybox_image(suite: str) -> bytes:
+    """An archive that stands in for `busybox:stable`, since the guest reaches no registry."""
+    busybox = (system_tree(suite) / "usr/bin/busybox").read_bytes()
+    names = "sh", "env", "grep", "ip", "nproc", "sleep"
+    layer = _tar({"bin/busybox": busybox}, {f"bin/{name}": "busybox" for name in names})
+    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+    config = {"architecture": "amd64", "os": "linux", "config": {"Cmd": ["sh"]}, "rootfs": rootfs}
+    manifest = [{"Config": "config.json", "RepoTags": ["busybox:stable"], "Layers": ["layer.tar"]}]
+    documents = {"config.json": config, "manifest.json": manifest}
+    return _tar(
+        {"layer.tar": layer} | {n: json.dumps(d).encode() for n, d in documents.items()}, {}
+    )
+
+
 def _tar(files: dict[str, bytes], links: dict[str, str]) -> bytes:
     archive = io.BytesIO()
     with tarfile.open(fileobj=archive, mode="w") as tar:

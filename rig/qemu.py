@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from rig.process import run, say
 
 QEMU = "qemu-system-x86_64"
 CPUS = 8
-IMAGE_DISK = "/dev/vda"
+IMAGE_DISKS = "/dev/vd?"  # unless it boots from a disk
 KVM_SETTING = "ISOLCPUSET_KVM"
 _QEMU_SUITE = "trixie"
 
@@ -35,7 +35,7 @@ def command(
     api_port: int | None,
     kubelet_port: int,
     reboots: bool = False,
-    image: Path | None = None,
+    images: Sequence[Path] = (),
 ) -> list[str]:
     """QEMU's command line, which boots a kernel or a disk.
 
@@ -58,10 +58,10 @@ def command(
     ]
     options += _mapped_disk("root", system_disk(suite))
     options += _mapped_disk("python", dependencies_disk(suite))
-    if image:
+    for number, image in enumerate(images):
         options += [
-            ("-drive", f"file={_escaped(image)},format=raw,if=none,id=image,snapshot=on"),
-            ("-device", "virtio-blk-pci,drive=image,bus=pcie.0"),
+            ("-drive", f"file={_escaped(image)},format=raw,if=none,id=image{number},snapshot=on"),
+            ("-device", f"virtio-blk-pci,drive=image{number},bus=pcie.0"),
         ]
     options += _boot(boot)
     forward = _forward(suite, api_port, kubelet_port) if api_port else ""

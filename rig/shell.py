@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from isolcpuset.errors import Error
+from rig import grub
 from rig.image import site_packages
 from rig.overlay import DAEMON_UNIT, PACKAGES, overlay_archive
-from rig.process import tail
+from rig.process import tail, wait_for
 
 _GRACE_SECONDS = 60
 
@@ -64,6 +65,24 @@ class Shell:
                     systemctl reset-failed {DAEMON_UNIT}; systemctl restart {DAEMON_UNIT}
                 fi"""
         self.run(script, stdin=gzip.compress(overlay_archive(suite, daemon=False), 1))
+
+    @property
+    def has_grub(self) -> bool:
+        return (self.folder / grub.DISK).exists()
+
+    def reboot(self) -> None:
+        """Only a bare guest can. It keeps what was written to its disks."""
+        console = self.folder / "console.log"
+        restarts = console.read_bytes().count(b"reboot: Restarting system")
+        self.run("systemd-run --on-active=1 --timer-property=AccuracySec=1 systemctl reboot")
+        wait_for(
+            lambda: console.read_bytes().count(b"reboot: Restarting system") > restarts,
+            "the guest to shut down",
+            timeout=300,
+        )
+        self.run("systemctl is-system-running --wait", timeout=360, check=False)
+        if self.has_grub:
+            self.run(grub.MOUNT)
 
     def journal(self, unit: str) -> str:
         return self.run(f"journalctl -o cat -n 40 -u {shlex.quote(unit)}", check=False).stdout

@@ -9,13 +9,14 @@ from rig.chart import helm
 from rig.cluster import Cluster
 from rig.control_plane import GUEST_ADDRESS, GUEST_PORT, SERVICE_ADDRESS, Json
 from rig.guest import NODE
+from rig.overlay import busybox_image
 from rig.process import Child
-from rig.qemu import IMAGE_DISK
+from rig.qemu import IMAGE_DISKS
 from rig.tools import tool
 
 
 class StockCluster(Cluster):
-    """Needs a guest booted with `image=True` and `daemon=False`."""
+    """Needs a guest booted with `images` and `daemon=False`."""
 
     def __enter__(self) -> StockCluster:
         with ExitStack() as stack:
@@ -79,8 +80,9 @@ class StockCluster(Cluster):
             iptables -t nat -A PREROUTING {service}
             iptables -t nat -A OUTPUT {service}
             iptables -t nat -A POSTROUTING -d {GUEST_ADDRESS} -j MASQUERADE
-            ctr -n k8s.io images import {IMAGE_DISK}
+            for disk in - {IMAGE_DISKS}; do ctr -n k8s.io images import $disk; done
             """,
+            stdin=busybox_image(self.guest.suite),
             timeout=900,
         )
         self.wait(self._node_is_ready, "the node to be Ready")

@@ -1,4 +1,7 @@
 import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +17,7 @@ from rig.stock_cluster import StockCluster
 from tests.kube.sandbox import sandbox_in
 
 CPUS_A_GUEST = 2
+ADDRESS = re.compile(r" at 0x\w+")  # of a function, which differs between workers
 POOL = pytest.StashKey[GuestPool]()
 FAILURES = pytest.StashKey[list[BaseException]]()
 
@@ -78,8 +82,21 @@ def stock_cluster(request, guest):
         pool.close()
 
 
+@pytest.fixture
+def own_guest(request, kind):
+    """For a test that boots its guest through `python -m rig up`. No other runs meanwhile."""
+    request.config.stash[POOL].close()
+    assert rig("run", "true").returncode, "stop your guest with `python -m rig down` first"
+    yield
+    rig("down")
+
+
+def rig(*arguments):
+    return subprocess.run([sys.executable, "-m", "rig", *arguments], capture_output=True)
+
+
 def uses_guest(test):
-    return not {"guest", "cluster"}.isdisjoint(test.fixturenames)
+    return not {"guest", "cluster", "own_guest"}.isdisjoint(test.fixturenames)
 
 
 def guest_options(item):
@@ -132,7 +149,9 @@ def pytest_collection_modifyitems(items):
 def machine(item):
     """Equal for the tests that can share a boot."""
     kind = list(KINDS).index(item.callspec.params["kind"])
-    return kind, "".join(repr(option) for option in sorted(guest_options(item).items()))
+    return kind, "".join(
+        ADDRESS.sub("", repr(each)) for each in sorted(guest_options(item).items())
+    )
 
 
 def position(item):

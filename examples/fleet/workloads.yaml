@@ -1,4 +1,4 @@
-# Three teams on 16 GPU servers and 8 packet servers. docs/planning.md asks its questions of them.
+# Three teams on 16 GPU servers and 8 packet servers. docs/tasks/fleet.md asks its questions of them.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata: {name: trainer, namespace: research}

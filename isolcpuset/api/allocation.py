@@ -30,6 +30,7 @@ class NicGrant(_Record, frozen=True, kw_only=True):
     """A VF, or without one the whole NIC. `address` is given for a whole or an unnamed NIC."""
 
     name: str | None = None
+    #: Of a whole or an unnamed NIC.
     address: str | None = None
     vf: str | None = None
     rx: _Gbps = 0
@@ -42,12 +43,15 @@ class GroupGrant(_Record, frozen=True):
     name: str = ""
     numa: tuple[int, ...] = ()
     cpus: CpuSet = _NO_CPUS
-    idle: CpuSet = _NO_CPUS  # siblings, and the rest of its own L3s, that nobody may use
+    #: Siblings, and the rest of its own L3 caches, that nobody may use.
+    idle: CpuSet = _NO_CPUS
     gpus: tuple[GpuGrant, ...] = ()
+    #: In the order of the request, with rates in Gb/s. Without `vf`, the whole NIC.
     nics: tuple[NicGrant, ...] = ()
     hugepages: dict[str, str] = {}
     hugepages_by_numa: dict[int, dict[str, str]] = {}  # only where `numa` names several
-    peer: bool = False  # its NICs' traffic is booked to its GPUs, and not to the host
+    #: Its NICs' traffic is booked to its GPUs, and not to the host. If absent, the request decides.
+    peer: bool = False
     container: str | None = None
     align: str | None = None  # what `align: best` came to
     realtime: Priority = 0

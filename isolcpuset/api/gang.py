@@ -8,7 +8,9 @@ from isolcpuset.parsing import spelling
 from isolcpuset.parsing.reader import naming_the_unseen, parse_document
 from isolcpuset.parsing.values import Flag, Record, count, matching
 
+#: Members of a gang.
 MAX_SIZE = 16_384
+#: A gang's annotation.
 MAX_BYTES = 4096
 
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,%d}[A-Za-z0-9])?"
@@ -21,9 +23,13 @@ Name = Annotated[str, matching(f"({_WORD % 251})?", "a name", "use letters, digi
 
 
 class GangSpec(Record, frozen=True):
+    #: By default the pod's controller. A JobSet of several Jobs needs one.
     name: Name = ""
+    #: None is bound until this many fit together.
     size: Size = 0
+    #: A node label, of which all members share one value.
     within: NodeLabel = ""
+    #: Whether all members must hold NICs at the same positions.
     rails: Flag = False
 
 

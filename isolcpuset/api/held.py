@@ -11,7 +11,6 @@ from msgspec import Meta, Struct
 from isolcpuset.api.allocation import Allocation, parse_allocation
 from isolcpuset.errors import InputError
 
-HELD_REASON = "HardwareHeld"  # of the binder's event on the Node
 _Amount = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 

@@ -7,8 +7,9 @@ from isolcpuset.api.annotations import ANNOTATIONS, PREFIX
 from isolcpuset.api.resources import RESOURCES
 
 MAX_WARNINGS = 5
-_LABELS = (f"{PREFIX}pool",)  # of the chart's own pods
-_KNOWN = {"annotation": ANNOTATIONS, "resource": RESOURCES, "label": _LABELS}
+#: Pod label: the node pool of one of the chart's own pods.
+POOL_LABEL = "isolcpuset.io/pool"
+_KNOWN = {"annotation": ANNOTATIONS, "resource": RESOURCES, "label": (POOL_LABEL,)}
 
 
 def unknown_keys(

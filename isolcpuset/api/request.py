@@ -14,18 +14,23 @@ from isolcpuset.parsing import spelling, values
 from isolcpuset.parsing.quantity import format_bytes, parse_quantity
 from isolcpuset.parsing.reader import naming_the_unseen, parse_document
 from isolcpuset.parsing.spelling import FieldError, expected
-from isolcpuset.parsing.values import Flag, Record, choice, count, listed, matching, rate, read_by
+from isolcpuset.parsing.values import Flag, Rate, Record, choice, count, listed, matching, read_by
 from isolcpuset.topology.cpuset import MAX_CPUS
 from isolcpuset.topology.model import MAX_REALTIME, Driver
 
+#: A request.
 MAX_BYTES = 64 << 10
-MAX_WRITTEN_VALUES = 5_000  # the largest request, spelt out, has under 3,000
+#: Keys and values of a request in YAML. The largest, spelt out, has under 3,000.
+MAX_WRITTEN_VALUES = 5_000
+#: Values that a request's aliases expand to, where 100 characters count as one.
 MAX_ALIASED_VALUES = 20_000
+#: Groups of a request.
 MAX_GROUPS = 64
 MAX_GPUS = 1024
 MAX_MODEL_LENGTH = 128
 MAX_NAME = 63
-MAX_NICS = 256  # over all groups
+#: NICs of a request, over all groups.
+MAX_NICS = 256
 
 _EXAMPLE = "write, for example, groups: [{name: main, cpus: 2}]"
 _NAME = matching(
@@ -65,6 +70,8 @@ def _hugepages(value: object) -> list[tuple[int, int]]:
 
 
 _Cpus = Annotated[int, count(MAX_CPUS)]
+_SIZES = {"type": "object", "additionalProperties": {"type": ["string", "integer"]}}
+_Hugepages = Annotated[tuple[tuple[int, int], ...], read_by(_hugepages, _SIZES)]
 
 
 class Align(Enum):
@@ -81,9 +88,14 @@ class CacheUse(Enum):
 class Traffic(Record, frozen=True, gc=False):
     """One interface's bandwidth, in bits per second, and how it is used."""
 
-    rx: Annotated[int, read_by(rate)] = 0
-    tx: Annotated[int, read_by(rate)] = 0
+    #: Inbound bandwidth to book, such as `15G` or `500M`. A bare number is Gb/s.
+    rx: Rate = 0
+    #: Likewise outbound.
+    tx: Rate = 0
+    #: Only a function that can be used this way. By default, any that has a driver.
     driver: Annotated[Driver | None, choice(*Driver)] = None
+    #: All of a NIC: the pod gets the physical function, and nobody gets its VFs. A rate then only
+    #: asks for that line rate. A NIC of which the node uses a VF does not qualify.
     whole: Flag = False
 
 
@@ -94,21 +106,34 @@ class WholeNic(Traffic, frozen=True, gc=False):
 
 
 class Group(Record, frozen=True, gc=False, cache_hash=True):
+    #: Unique in the pod, and not `helpers` beside helpers. By default `group0`, `group1` and so on.
     name: Annotated[str, _NAME] = ""
+    #: Exclusive CPUs, on top of the containers' `requests.cpu`.
     cpus: _Cpus = 0
+    #: Whether siblings count as CPUs. Otherwise each CPU is a core, with its siblings held idle.
     smt: Flag = False
+    #: Whole GPUs.
     gpus: Annotated[int, count(MAX_GPUS)] = 0
+    #: One interface an entry: a VF, or a NIC that has none.
     nics: Annotated[tuple[Traffic, ...], listed(MAX_NICS, "write it as [{rx: 15G, tx: 50G}]")] = ()
-    # Bytes a page, and pages.
-    hugepages: Annotated[tuple[tuple[int, int], ...], read_by(_hugepages)] = ()
+    #: Amounts of memory by page size, as `{1Gi: 4Gi}`.
+    hugepages: _Hugepages = ()  # once read: bytes a page, and pages
+    #: `numa`: all on one NUMA node. `pcie`: its devices also under one switch. `none`: anywhere on
+    #: the node. `best`: the tightest of these that some node can give now.
     align: Annotated[Align, choice(*Align)] = Align.NUMA
-    # None is packed, unless its GPUs span NUMA nodes.
+    #: Which cores. By default `packed`, or `distributed` if its GPUs span NUMA nodes.
     cpu_policy: Annotated[Policy | None, choice(*Policy)] = None
-    container: Annotated[str | None, _CONTAINER] = None  # which is handed it
-    # How many like it are written. In a request that has been read, there is a group for each.
+    #: The container, init container or sidecar that is handed it. Without one, the pod joins the
+    #: CPUs.
+    container: Annotated[str | None, _CONTAINER] = None
+    # In a request that has been read, there is a group for each.
+    #: So many groups like this one, named `NAME-0` and so on.
     copies: Annotated[int | None, count(MAX_GROUPS, least=1)] = field(default=None, name="count")
-    cache: Annotated[CacheUse | None, choice(*CacheUse)] = None  # of its L3 caches
-    realtime: Annotated[int, count(MAX_REALTIME)] = 0  # its SCHED_FIFO priority
+    #: Whole L3 caches, whose other cores are held idle. One that is unknown, or has a jailed or
+    #: reserved CPU, does not qualify. Quotas count only `cpus`.
+    cache: Annotated[CacheUse | None, choice(*CacheUse)] = None
+    #: Its threads' `SCHED_FIFO` priority, on a node whose `maxRealtime` allows it.
+    realtime: Annotated[int, count(MAX_REALTIME)] = 0
 
     @property
     def is_aligned(self) -> bool:
@@ -138,14 +163,21 @@ class Group(Record, frozen=True, gc=False, cache_hash=True):
 
 
 class Helpers(Record, frozen=True, gc=False):
+    #: How many.
     cpus: _Cpus = 0
+    #: As in a group.
     smt: Flag = False
 
 
 class Request(Record, frozen=True, gc=False, cache_hash=True):
+    #: Sets of hardware that belong together. All are on one node.
     groups: Annotated[tuple[Group, ...], listed(MAX_GROUPS, _EXAMPLE)] = ()
+    #: Exclusive CPUs on any NUMA node, and on one if possible. They are joined, or come with `join:
+    #: auto`.
     helpers: Helpers = Helpers()
+    #: Consecutive whole words of the model's name, in any case: `A10` does not match `A100`.
     gpu_model: Annotated[str | None, _MODEL] = None
+    #: The same for the CPU, as `Xeon Gold 6230`.
     cpu_model: Annotated[str | None, _MODEL] = None
 
     def parts(self) -> tuple[Group, ...]:

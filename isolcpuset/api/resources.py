@@ -15,7 +15,13 @@ from isolcpuset.errors import InputError, within
 from isolcpuset.parsing.quantity import parse_quantity
 from isolcpuset.topology.cpuset import MAX_CPUS
 
-CPU, GPU, NIC = RESOURCES = "isolcpuset.io/cpu", "isolcpuset.io/gpu", "isolcpuset.io/nic"
+#: Resource: logical CPUs, on whole cores. With an odd number, one sibling is held idle.
+CPU = "isolcpuset.io/cpu"
+#: Resource: whole GPUs.
+GPU = "isolcpuset.io/gpu"
+#: Resource: VFs, and NICs that have none.
+NIC = "isolcpuset.io/nic"
+RESOURCES = CPU, GPU, NIC
 HUGEPAGES = "hugepages-"
 # An extended resource. The API server keeps kubernetes.io and the prefix of quotas for itself.
 RESOURCE_NAME = (

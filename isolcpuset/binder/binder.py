@@ -13,6 +13,13 @@ from urllib.parse import quote
 
 import msgspec
 
+from isolcpuset.api.events import (
+    FAILED_SCHEDULING,
+    GANG_NOT_RELEASED,
+    GANG_RELEASED,
+    PREEMPTED,
+    WAITING_FOR_VOLUMES,
+)
 from isolcpuset.binder.fence import catch_up
 from isolcpuset.binder.metrics import Metrics
 from isolcpuset.binder.pod_groups import pod_group_updates
@@ -195,9 +202,11 @@ class Binder:
         async with aclosing(source) as updates:
             async for update in updates:
                 self._applying += 1
+                if is_large := _is_large(update):
+                    await asyncio.sleep(0)  # decoding it was a slice
                 await self._worker.idle()
                 start, steps = time.monotonic(), apply(update)
-                if _is_large(update):
+                if is_large:
                     while await self._worker.run(partial(_take_a_slice, steps)):
                         await asyncio.sleep(0)
                 else:
@@ -348,7 +357,7 @@ class Binder:
 
         claims = ", ".join(each.claim.key[1] for each in volumes)
         message = f"Chose {node.name}, and waits until its claims are bound ({claims})"
-        self._reports.events.normal(decision.pod, "WaitingForVolumes", message)
+        self._reports.events.normal(decision.pod, WAITING_FOR_VOLUMES, message)
         try:
             await bind_volumes(self._client, pods.cache.storage, volumes, node, wanted=wanted)
         except ProvisionerRefused as refusal:
@@ -380,7 +389,7 @@ class Binder:
         def on_doubt(error: Error) -> None:
             if self.pods.binding(decision):
                 message = f"Binding to {node} is unconfirmed: {error.message}"
-                self._reports.events.warning(pod, "FailedScheduling", message)
+                self._reports.events.warning(pod, FAILED_SCHEDULING, message)
             make_way()
 
         failure: Error | None
@@ -439,7 +448,7 @@ class Binder:
             # The victim's owner may have no right to the name of a pod in another namespace.
             whom = f"the gang of pod {pod.uid}" if pod.gang else f"pod {pod.uid}"
             message = f"Preempted by {whom} on node {nomination.placement.node}"
-            events.normal(victim, "Preempted", message)
+            events.normal(victim, PREEMPTED, message)
             events.forget(victim.uid)
 
         def wanted() -> bool:
@@ -462,7 +471,7 @@ class Binder:
         events = self._reports.events
 
         def on_evicted(member: Identity) -> None:
-            events.warning(member, "GangReleased", release.message)
+            events.warning(member, GANG_RELEASED, release.message)
             events.forget(member.uid)
 
         def wanted() -> bool:
@@ -472,7 +481,7 @@ class Binder:
         try:
             if failure := await evict(self._client, members, wanted, on_evicted):
                 message = f"{release.message}. Its eviction failed: {failure[1].message}"
-                events.warning(failure[0], "GangNotReleased", message)
+                events.warning(failure[0], GANG_NOT_RELEASED, message)
             else:
                 self._metrics.releases.inc(bool(members))
                 return

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from isolcpuset.api.events import FAILED_SCHEDULING
 from isolcpuset.binder.scheduling.queue import QueuedPod
 from isolcpuset.kube.client import STRATEGIC_PATCH, Client
 from isolcpuset.kube.errors import Conflict, KubeError, NotFound
@@ -36,7 +37,7 @@ class Reports:
     def waiting(self, queued: QueuedPod) -> None:
         """Call it again whenever the pod changes: a write that lost to a change is not repeated."""
         if queued.message:
-            self.events.warning(queued.identity, "FailedScheduling", queued.message, paced=True)
+            self.events.warning(queued.identity, FAILED_SCHEDULING, queued.message, paced=True)
             self._send(queued)
 
     def forget(self, uid: str) -> None:

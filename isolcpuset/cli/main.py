@@ -29,6 +29,7 @@ _FOLDERS = {
         "doctor": "Check that this node can isolate CPUs and hand over devices.",
         "install": "Install the daemon as a systemd service, and start it.",
         "jitter": "Measure stalls on isolated CPUs, and name their causes.",
+        "report": "Gather what a bug report needs into one file.",
         "reset": "Put cpusets, interrupts and affinities back as they were.",
         "run": "Join isolated CPUs, then become COMMAND.",
         "status": "Show who holds which isolated CPUs.",
@@ -51,6 +52,17 @@ class LazyGroup(click.Group):
         module = importlib.import_module(f"isolcpuset.cli.{COMMANDS[cmd_name]}.{cmd_name}")
         command: click.Command = module.command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not (args[0].startswith("-") or ctx.resilient_parsing):
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0].lower(), [*COMMANDS, "--help", "--version"], 1)
+            guess = f" Did you mean `isolcpuset {near[0]}`?" if near else ""
+            ctx.fail(f"No such command {args[0]!r:.80}.{guess}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for folder, summaries in _FOLDERS.items():

@@ -12,26 +12,42 @@ from contextlib import contextmanager
 from lzma import LZMAError
 from pathlib import Path
 
+from isolcpuset.discovery.redaction import Redaction
 from isolcpuset.errors import InputError
 from isolcpuset.files import write_output
 from isolcpuset.host.cpus import MODEL_FIELDS, kernel_arguments
 
+#: Files in a capture.
 MAX_MEMBERS = 500_000
+#: A capture, unpacked.
 MAX_BYTES = 1 << 30
 _MAX_HOPS = 40  # the kernel's own limit on links in one path
 _HINT = "`isolcpuset topology --capture FILE` makes one"
 
 
 def save(path: Path, root: Path, journal: Mapping[str, bytes | None]) -> None:
-    """Write what `sysfs.recording` collected. Files that were only listed are left out."""
+    write_output(path, packed(root, journal, {}))
+
+
+def packed(
+    root: Path,
+    journal: Mapping[str, bytes | None],
+    more: Mapping[str, bytes],
+    redaction: Redaction | None = None,
+) -> bytes:
+    """What `sysfs.recording` collected, and `more`. Files that were only listed are left out."""
     links: dict[str, str] = {}
-    members: dict[str, bytes | None] = {}
+    members: dict[str, bytes | None] = dict(more)
     for seen, content in journal.items():
         name = _resolve(root, os.path.relpath(seen, root), links)
         if name and content is not None:
             members[name] = _scrubbed(name, content)
         elif name and (root / name).is_dir():
             members.setdefault(name, None)
+    if redaction:
+        text, file = redaction.text, redaction.file
+        members = {text(name): each and file(name, each) for name, each in sorted(members.items())}
+        links = {text(name): text(target) for name, target in sorted(links.items())}
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w:gz") as archive:
         for name in sorted(members.keys() | links.keys()):
@@ -43,7 +59,7 @@ def save(path: Path, root: Path, journal: Mapping[str, bytes | None]) -> None:
             else:
                 member.size = len(content)
             archive.addfile(member, io.BytesIO(content or b""))
-    write_output(path, data.getvalue())
+    return data.getvalue()
 
 
 @contextmanager
@@ -58,6 +74,7 @@ def opened(root: Path | None) -> Iterator[Path]:
             _unpack(root, folder)
         except (tarfile.TarError, EOFError, ValueError, zlib.error, LZMAError, OSError) as error:
             cause = "it is no tar archive" if "\n" in str(error) else error
+            cause = getattr(error, "strerror", None) or cause
             raise InputError(f"cannot unpack {root}: {cause}", hint=_HINT) from error
         # Other tools' captures keep the tree in a folder of its own.
         yield next((tree for tree in folder.iterdir() if (tree / "sys/devices").is_dir()), folder)

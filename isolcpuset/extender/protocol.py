@@ -15,6 +15,7 @@ from isolcpuset.manifests.pods import PodManifest
 
 log = logging.getLogger(__name__)
 
+#: Nodes in a call to the extender.
 MAX_NODES = 50_000
 
 T = TypeVar("T")

@@ -27,7 +27,9 @@ from isolcpuset.serving.tasks import race
 log = logging.getLogger(__name__)
 
 PRIORITY_PATH = "/scheduler/priorities/pigeon-holing"
-MAX_BODY = 96 << 20  # 5,000 whole nodes are about 70 MB
+#: A body at the extender, inflated. 5,000 whole nodes are about 70 MB.
+MAX_BODY = 96 << 20
+#: JSON values in it.
 MAX_VALUES = 5_000_000
 _READING = "still reading the cluster"
 
@@ -64,10 +66,15 @@ async def serve(
         await race(*loops)
 
 
+def counters(registry: CollectorRegistry) -> tuple[Counter, Counter]:
+    return (
+        Counter("isolcpuset_extender_calls", "Priority calls answered.", registry=registry),
+        Counter("isolcpuset_extender_candidates", "Nodes scored.", registry=registry),
+    )
+
+
 def application(scorer: Scorer, synced: Callable[[], bool]) -> web.Application:
-    registry = CollectorRegistry()
-    calls = Counter("isolcpuset_extender_calls", "Priority calls answered", registry=registry)
-    nodes = Counter("isolcpuset_extender_candidates", "Nodes scored", registry=registry)
+    calls, nodes = counters(registry := CollectorRegistry())
 
     def prioritize(body: bytes) -> list[HostPriority]:
         arguments = protocol.arguments(protocol.fields_of(body))

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from isolcpuset.api.events import SCHEDULED
 from isolcpuset.kube.client import Client
 from isolcpuset.kube.errors import Conflict, KubeError
 from isolcpuset.kube.watch import Identity
@@ -109,7 +110,7 @@ class Recorder:
         log.log(level, "%s %s: %s: %s", kind, event.pod, event.reason, message, extra=about)
         key = event.pod.uid, event.reason
         if key not in self._unsent:
-            self._send(key, deferred=event.reason == "Scheduled" and self._busy())
+            self._send(key, deferred=event.reason == SCHEDULED and self._busy())
         self._unsent[key] = event
         return True
 

@@ -8,15 +8,20 @@ import msgspec
 from isolcpuset.kube.client import Client
 from isolcpuset.manifests.meta import Manifest, Metadata, seconds_of
 
-LABEL, ANNOTATION = "isolcpuset.io/binder", "isolcpuset.io/settings"
-MAX_BYTES = 128 << 10  # half of what an object's annotations may have
+#: Lease label: how reports find the binder's Lease.
+LABEL = "isolcpuset.io/binder"
+#: Lease annotation: the leader's settings, by which reports on a cluster go.
+ANNOTATION = "isolcpuset.io/settings"
+#: Settings that the leader publishes on its Lease: half of what annotations may have.
+MAX_BYTES = 128 << 10
 STALE_SECONDS = 600.0  # and the Lease's own duration: far more than clocks differ by
 
 
 class _Published(msgspec.Struct):
     version: Literal[1]
     holder: str  # an older binder that takes the Lease over leaves the annotation as it is
-    file: str | None  # None if it is too large
+    #: The settings file, or null if it is too large.
+    file: str | None
 
 
 class _Spec(Manifest, frozen=True):

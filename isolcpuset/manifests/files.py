@@ -136,13 +136,13 @@ def furnish(cache: Cache, surroundings: Iterable[Surrounding]) -> Storage:
 
 
 def parse_objects(text: str) -> Objects:
-    return resolve([_parse_dump(text)])
+    return resolve([parse_dump(text)])
 
 
 def read_dump(path: Path | str) -> Dump:
     text = read_text(path)
     with within(path):
-        return _parse_dump(text)
+        return parse_dump(text)
 
 
 def resolve(dumps: Iterable[Dump]) -> Objects:
@@ -247,7 +247,7 @@ def _with_default_class(objects: list[Surrounding]) -> list[Surrounding]:
     ]
 
 
-def _parse_dump(text: str) -> Dump:
+def parse_dump(text: str) -> Dump:
     dump = Dump()
     seen: Counter[Ref] = Counter()
     for number, (kind, item) in enumerate(_flatten(parse_documents(text), kind=""), 1):

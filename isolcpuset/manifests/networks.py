@@ -41,15 +41,18 @@ class Networks(Struct, frozen=True):
     namespace: str | None = None  # None is the pod's
 
 
-class _Section(Record, frozen=True):
+class NetworksSection(Record, frozen=True):
+    #: The NetworkAttachmentDefinition's name, from `{nic}`, `{node}` and `{device}`. sriov-cni
+    #: needs one for each VF, as `{node}-{device}` gives.
     definition: Annotated[str, _TEMPLATE] = Networks().definition
+    #: By default the pod's. Under Multus's `namespaceIsolation`, one of its `globalNamespaces`.
     namespace: Annotated[str | None, _NAMESPACE] = None
 
 
 def read_networks(value: object) -> Networks:
     if not isinstance(value, dict):
         return Networks(enabled=boolean(value))
-    section = spelling.read(value, _Section)
+    section = spelling.read(value, NetworksSection)
     return Networks(definition=section.definition, namespace=section.namespace)
 
 

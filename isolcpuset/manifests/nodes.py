@@ -20,7 +20,8 @@ BROKEN_CONDITION = "IsolationBroken"  # the node's agent sets it
 CONFLICT_CONDITION = "DevicePluginConflict"  # likewise
 BAD_WITHDRAWAL = "a withdrawal that cannot be read"  # starts a node's `problem`
 STRICT_GROUPS = "supplementalGroupsPolicy: Strict"  # as one of a node's features
-ENABLED_LABEL = "isolcpuset.io/enabled"  # the chart runs a daemon where it is true
+#: Node label: `true` runs the chart's daemon there, and `false` closes the node to new pods.
+ENABLED_LABEL = "isolcpuset.io/enabled"
 _HANDOVER_LABEL = f"{labels.PREFIX}handover"
 
 # NHD's names, which its users' nodes already carry.

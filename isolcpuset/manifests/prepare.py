@@ -33,9 +33,13 @@ from isolcpuset.placement.model.settings import DEFAULTS, Settings
 
 log = logging.getLogger(__name__)
 
+#: Required affinity terms and spread constraints of a waiting pod, together.
 MAX_TERMS = 100
+#: Requirements in all of its selectors.
 MAX_REQUIREMENTS = 1000
+#: Its tolerations.
 MAX_TOLERATIONS = 256
+#: The kinds of resource that it names.
 MAX_RESOURCES = 100
 _NHD_CONFIG = "sigproc.viasat.io/nhd_config"
 _BAD_RESOURCES = "invalid resources"

@@ -13,6 +13,7 @@ from isolcpuset.placement.hardware.shape import Shape
 from isolcpuset.placement.hardware.withdrawal import NOTHING, Withdrawal
 from isolcpuset.topology.cpuset import CpuSet
 
+#: Characters of a withdrawal.
 MAX_CHARACTERS = 8192
 _WHY = f"by the annotation {WITHDRAWN_ANNOTATION}"
 _EXAMPLE = "write it as gpu:3 nic:ens1f0 cpu:8-9"

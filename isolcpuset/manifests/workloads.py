@@ -15,7 +15,8 @@ from isolcpuset.manifests.volumes import ClaimManifest
 from isolcpuset.placement.model.selectors import LabelSelector
 
 KINDS = ("Deployment", "ReplicaSet", "StatefulSet")
-MAX_REPLICAS = 150_000  # created in all; the most pods that Kubernetes supports in a cluster
+#: Pods that `simulate` makes from workloads: the most that Kubernetes supports in a cluster.
+MAX_REPLICAS = 150_000
 SYSTEM_PRIORITIES = {
     "system-cluster-critical": 2_000_000_000,
     "system-node-critical": 2_000_001_000,

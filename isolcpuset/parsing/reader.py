@@ -15,8 +15,11 @@ import yaml
 
 from isolcpuset.errors import InputError
 
+#: A dump of nodes or pods, or a trace.
 MAX_BYTES = 512 << 20
+#: Levels of nesting in YAML or JSON.
 MAX_DEPTH = 64
+#: Values that a file's aliases expand to.
 MAX_ALIASED_VALUES = 1_000_000
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

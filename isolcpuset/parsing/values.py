@@ -1,6 +1,7 @@
 """The values of our own formats, as annotations on the fields of a `Record`.
 
-`cpus: Annotated[int, count(8192)] = 0` is all that a new key takes. An empty key has its default.
+`cpus: Annotated[int, count(8192)] = 0` is all that a new key takes, with a `#:` comment for the
+reference. An empty key has its default.
 """
 
 import re
@@ -21,9 +22,12 @@ class Record(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """What `spelling.read` takes."""
 
 
-def read_by(rule: Rule) -> Meta:
-    """The rule is given the value as it was parsed."""
-    return Meta(extra={"rule": rule})
+def read_by(rule: Rule, written: object = None) -> Meta:
+    """The rule is given the value as it was parsed.
+
+    `written` is its plainest spelling, as a type or a JSON Schema, if that is not the field's type.
+    """
+    return Meta(extra={"rule": rule, "written": written})
 
 
 def listed(limit: int, hint: str) -> Meta:
@@ -34,12 +38,12 @@ def listed(limit: int, hint: str) -> Meta:
             raise InputError(f"has {len(value)} entries", hint=f"the limit is {limit}")
         return items(value or [])
 
-    return Meta(extra={"around": around})
+    return Meta(extra={"around": around, "limit": limit})
 
 
-def pairs(entry: Callable[[Any, Any], tuple[Any, Any]], hint: str) -> Meta:
+def pairs(entry: Callable[[Any, Any], tuple[Any, Any]], hint: str, written: Any = str) -> Meta:
     """A mapping whose keys are the user's own."""
-    return read_by(lambda value: dict(entries(value, entry, hint=hint)))
+    return read_by(lambda value: dict(entries(value, entry, hint=hint)), dict[str, written])
 
 
 def entries(value: object, entry: Callable[[Any, Any], T], *, hint: str) -> Iterator[T]:
@@ -61,7 +65,7 @@ def count(most: int, *, least: int = 0) -> Meta:
             return int(match[1])
         raise expected(f"a whole number from {least} to {most}", value, hint="write a count, as 2")
 
-    return read_by(rule)
+    return read_by(rule, {"type": "integer", "minimum": least, "maximum": most})
 
 
 def number(least: float, most: float, *, default: float, whole: bool = False) -> Meta:
@@ -72,27 +76,32 @@ def number(least: float, most: float, *, default: float, whole: bool = False) ->
         what = f"a {'whole ' * whole}number from {least:g} to {most:g}"
         raise expected(what, value, hint=f"the default is {default:g}")
 
-    return read_by(rule)
+    kind = "integer" if whole else "number"
+    return read_by(rule, {"type": kind, "minimum": least, "maximum": most})
 
 
 def choose(value: object, options: Iterable[str | Enum], *path: str) -> str:
-    words = [option if isinstance(option, str) else option.value for option in options]
+    words = _words(options)
     if word := spelling.spelled(text(value), words):
         return word
     raise expected(" or ".join(words), value, *path, hint=spelling.nearest(text(value), words))
 
 
 def choice(*options: str | Enum) -> Meta:
-    return read_by(lambda value: choose(value, options))
+    return read_by(lambda value: choose(value, options), {"enum": _words(options)})
 
 
-def matching(pattern: str, what: str, hint: str) -> Meta:
+def _words(options: Iterable[str | Enum]) -> list[str]:
+    return [option if isinstance(option, str) else option.value for option in options]
+
+
+def matching(pattern: str, what: str, hint: str, written: object = None) -> Meta:
     def rule(value: object) -> str | None:
         if value is not None and not re.fullmatch(pattern, text(value)):
             raise expected(what, value, hint=hint)
         return text(value) or None
 
-    return read_by(rule)
+    return read_by(rule, written or {"type": "string", "pattern": f"^({pattern})$"})
 
 
 def boolean(value: object) -> bool:
@@ -109,3 +118,4 @@ def rate(value: object) -> int:
 
 Text = Annotated[str, read_by(text)]
 Flag = Annotated[bool, read_by(boolean)]
+Rate = Annotated[int, read_by(rate, {"type": ["number", "string"]})]  # in bits per second

@@ -38,5 +38,6 @@ def calling(socket: Path) -> Iterator[None]:
         message, _, hint = (error.details() or code).partition("; ")
         if code in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
             message = f"no daemon answers on {socket}"
-            hint = f"start isolcpuset.service; in a pod, mount the host path {socket.parent}"
+            hint = "`sudo isolcpuset install` starts one"
+            hint += f"; in a pod, mount the host path {socket.parent}"
         raise DaemonError(message, code=code, hint=hint) from error

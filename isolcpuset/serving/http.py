@@ -17,10 +17,13 @@ from isolcpuset.serving.address import Address
 log = logging.getLogger(__name__)
 
 EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"  # of Prometheus metrics
-REQUEST_SECONDS = 10  # for a handshake, and from a request's first byte to its answer
-IDLE_SECONDS = 120  # Go's clients close at 90, so none sends into a connection as we close it
+#: Seconds for a TLS handshake, and from an HTTP request's first byte to its answer.
+REQUEST_SECONDS = 10
+#: Seconds for an idle connection. Go's clients close at 90, so none sends into one as we close it.
+IDLE_SECONDS = 120
 SMALL_BODY = 256 << 10
-LARGE_BODIES = 2  # read at once; the others wait in their sockets
+#: Bodies over 256 KiB that are read at once. The others wait in their sockets.
+LARGE_BODIES = 2
 
 Answer = Callable[[bytes], object]
 

@@ -39,9 +39,14 @@ def allocatable_of(topology: Topology) -> dict[str, str]:
 
 
 def planned_node(
-    name: str, topology: Topology, own_labels: Mapping[str, str], allocatable: Mapping[str, str]
+    name: str,
+    topology: Topology,
+    own_labels: Mapping[str, str],
+    allocatable: Mapping[str, str],
+    *,
+    own_identities: bool = False,
 ) -> dict[str, Any]:
-    """Its GPUs' UUIDs and its MACs come from its name, so they are the same on every run."""
+    """Without `own_identities`, its UUIDs and MACs come from its name, the same on every run."""
 
     def digest(kind: str, number: int) -> bytes:
         return hashlib.sha256(f"{name} {kind} {number}".encode()).digest()
@@ -51,7 +56,9 @@ def planned_node(
         tuple(f"02:{digest('nic', n)[:5].hex(':')}" for n in range(len(topology.nics))),
     )
     usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux"}
-    ours = labels.encode(labels.with_identities(topology, identities))
+    ours = labels.encode(
+        topology if own_identities else labels.with_identities(topology, identities)
+    )
     return {
         "apiVersion": "v1",
         "kind": "Node",

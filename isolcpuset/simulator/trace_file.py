@@ -23,6 +23,7 @@ from isolcpuset.placement.model.settings import DEFAULTS, Settings
 from isolcpuset.simulator.trace import Arrival
 
 VERSION = 1
+#: Arrivals of a trace.
 MAX_ARRIVALS = 1_000_000
 MAX_SECONDS = 1e12
 Maker = Callable[[], Sequence[PodManifest]]
@@ -41,10 +42,14 @@ def _seconds(value: object) -> float:
 
 
 class _Entry(Record, frozen=True, gc=False):
+    #: Seconds, in any order. At one instant, departures come first.
     at: Annotated[float, read_by(_seconds)]
+    #: A pod or workload of `--pods`, of which a new copy arrives. A member brings its gang.
     pod: Text
+    #: Seconds from its start, up to its `activeDeadlineSeconds`. By default it never leaves.
     lasts: Annotated[float, read_by(_seconds)] = math.inf
-    waits: Flag | None = None  # by default, if it is a gang
+    #: Whether it waits if it fits nowhere, or is rejected. By default only a gang waits.
+    waits: Flag | None = None
 
 
 class _Trace(Record, frozen=True):

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 
 from isolcpuset.errors import InputError
 
-MAX_CPUS = 8192  # the largest NR_CPUS of any architecture
+#: CPUs of a machine: the largest `NR_CPUS` of any architecture.
+MAX_CPUS = 8192
 _RANGE = re.compile(r"(\d{1,9}|N)(?:-(\d{1,9}|N)(?::(\d{1,9}|N)/(\d{1,9}|N))?)?", re.ASCII)
 _MASK = re.compile(r"[0-9a-fA-F]+(,[0-9a-fA-F]{8})*")
 _HINT = "write a list such as 2-5,8"

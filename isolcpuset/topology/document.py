@@ -18,8 +18,10 @@ from isolcpuset.topology.cpuset import decode_hook
 from isolcpuset.topology.model import FaultyGpu, Gpu, Topology
 
 VERSION = 1
+#: A topology file.
 MAX_BYTES = 16 << 20
-MAX_YAML_VALUES = 200_000  # 8,192 CPUs take 90,000
+#: Its keys and values, in YAML. 8,192 CPUs take 90,000.
+MAX_YAML_VALUES = 200_000
 _HINT = "`isolcpuset topology --json` prints a valid topology"
 _PAGE_SIZE = re.compile(r"[1-9][0-9]{0,17}(Ki|Mi|Gi|Ti|k|M|G|T)?")
 

@@ -1,4 +1,4 @@
-"""A topology as Node labels, and back. docs/labels.md describes the format.
+"""A topology as Node labels, and back. docs/reference/formats.md describes the format.
 
 Beside the readable tier are two records, each cut into numbered labels. `shape` is the same on
 nodes with the same hardware, and is decoded once for all of them. `ids` holds what differs: GPU
@@ -28,6 +28,7 @@ from isolcpuset.topology.summary import summarize
 PREFIX = "isolcpuset.feature.node.kubernetes.io/"
 SEAL = PREFIX + "seal"
 VERSION = 1
+#: A record in a node's labels, inflated.
 MAX_RECORD_BYTES = 1 << 20
 
 _CHUNK = 61  # of a value's 63 characters; the first and last must be alphanumeric

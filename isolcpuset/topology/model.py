@@ -160,12 +160,16 @@ def _uses(driver: str | None, netdev: bool, rdma: str | None) -> frozenset[Drive
 
 
 class Topology(_Record, frozen=True, cache_hash=True):  # hashing it visits every CPU
+    #: The online ones. Equal `core`, `socket` or `l3` values mean the same unit, machine-wide.
     cpus: tuple[Cpu, ...]
+    #: The CPUs that pods may be granted.
     isolated: CpuSet = CpuSet()
     cpu_model: str | None = None
     hugepages: tuple[Hugepages, ...] = ()
+    #: GPUs, NICs and accelerators, and each switch's upstream port if it has a rate or is emulated.
     pci: tuple[PciDevice, ...] = ()
     gpus: tuple[Gpu, ...] = ()
+    #: AMD's xGMI links too.
     nvlinks: tuple[NvLink, ...] = ()
     nics: tuple[Nic, ...] = ()
     numa_nodes: tuple[NumaNode, ...] = ()  # optional for nodes that `cpus` names

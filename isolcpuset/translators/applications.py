@@ -25,6 +25,7 @@ from isolcpuset.translators import nhd, plugins, template
 from isolcpuset.translators.base import MAX_ANNOTATIONS_BYTES, Translation, too_large
 
 NHD_TYPE_ANNOTATION = "sigproc.viasat.io/cfg_type"
+#: An application's file.
 MAX_BYTES = 64 << 10
 
 _NHD, _TEMPLATE = "triad", "template"

@@ -10,7 +10,8 @@ from isolcpuset.errors import InputError
 from isolcpuset.placement.model.node import Node
 from isolcpuset.placement.model.selectors import Requirement
 
-MAX_ANNOTATIONS_BYTES = 256 << 10  # the API server's limit on all keys and values of one object
+#: A pod's annotations, with that file filled in: the API server's limit.
+MAX_ANNOTATIONS_BYTES = 256 << 10
 
 
 class NodeError(InputError):

@@ -11,7 +11,9 @@ import libconf
 from isolcpuset.errors import InputError
 from isolcpuset.parsing.spelling import FieldError
 
-MAX_TOKENS = 10_000  # bounds the time of a parse
+#: Tokens of a libconfig file, which bounds the time of a parse.
+MAX_TOKENS = 10_000
+#: Its levels of nesting.
 MAX_DEPTH = 16
 
 _STEP = re.compile(r"([A-Za-z*][-\w*]*)|\[([0-9]{1,6})\]", re.ASCII)

@@ -20,7 +20,9 @@ from isolcpuset.webhook.review import answer
 log = logging.getLogger(__name__)
 
 PATH = "/pods/mutate"
-MAX_BODY = 8 << 20  # the API server takes 3 MiB, which may be protobuf and grow as JSON
+#: A body at the webhook. The API server takes 3 MiB, which may be protobuf and grow as JSON.
+MAX_BODY = 8 << 20
+#: JSON values in it.
 MAX_VALUES = 500_000
 MAX_PEM = 1 << 20
 

@@ -27,10 +27,13 @@ from isolcpuset.placement.model.settings import Settings
 from isolcpuset.rpc.paths import PUBLIC_DIR
 from isolcpuset.webhook.groups import Json, tolerate
 
-TAINTS = ("isolcpuset.io/dedicated", "sigproc.viasat.io/nhd_scheduler")
+#: Taint: tolerated by the pods that the webhook routes. Put it on nodes to keep other pods off.
+DEDICATED = "isolcpuset.io/dedicated"
+TAINTS = (DEDICATED, "sigproc.viasat.io/nhd_scheduler")
 GPUS_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 VARIABLES = {GPUS_VARIABLE: GPUS_ANNOTATION, "ISOLCPUSET_ALLOCATION": ALLOCATION_ANNOTATION}
 VOLUME = "isolcpuset"
+#: Containers of a pod with a request, at the webhook.
 MAX_CONTAINERS = 1000
 
 

@@ -1,4 +1,4 @@
-"""The questions of docs/planning.md, and what-ifs that build on one another."""
+"""The questions of docs/tasks/fleet.md, and what-ifs that build on one another."""
 
 import json
 import random
@@ -65,7 +65,7 @@ def state(write):
 
 def test_each_answer_of_the_manual_is_what_one_command_prints_on_one_screen(write, tmp_path):
     shutil.copytree(CHECKOUT / "examples/fleet", tmp_path / "examples/fleet")
-    page, answered = (CHECKOUT / "docs/planning.md").read_text(), 0
+    page, answered = (CHECKOUT / "docs/tasks/fleet.md").read_text(), 0
     for block in blocks(page, "console"):
         printed = ""
         for command in commands(f"```console\n{block}```"):

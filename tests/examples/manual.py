@@ -10,7 +10,7 @@ from rig import CHECKOUT
 
 README = CHECKOUT / "README.md"
 EXAMPLES = CHECKOUT / "examples"
-PAGES = [README, *sorted(CHECKOUT.glob("docs/*.md")), *sorted(EXAMPLES.rglob("*.md"))]
+PAGES = [README, *sorted(CHECKOUT.glob("docs/**/*.md")), *sorted(EXAMPLES.rglob("*.md"))]
 PROGRAMS = ("isolcpuset", "isolcpuset-agent", "isolcpuset-nfd-hook")
 
 _FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)

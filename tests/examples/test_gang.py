@@ -34,7 +34,7 @@ def simulate(*args):
 
 
 def test_the_manuals_table_is_what_each_rank_gets(tmp_path):
-    tree, manual = SysfsTree(tmp_path), (CHECKOUT / "docs/gangs.md").read_text()
+    tree, manual = SysfsTree(tmp_path), (CHECKOUT / "docs/concepts/gangs.md").read_text()
     server = labels.decode(yaml.safe_load(FLEET.read_text())["items"][0]["metadata"]["labels"])
     for number, nic in enumerate(server.nics):
         bind(tree, device := tree.pci(nic.address), nic.driver, number)

@@ -1,22 +1,16 @@
 """Each `isolcpuset` command that the README shows is run, and its pod is placed."""
 
 import json
-import shlex
 import shutil
 import subprocess
 import sys
 
 import pytest
-import yaml
 
 from tests.examples.manual import EXAMPLES, README, blocks, commands
 
 # Only these run on the machine that runs the tests. They change nothing on it.
 READ_ONLY = {"simulate", "topology", "labels", "pick", "--help", "--version"}
-ON_A_NODE = {"audit", "doctor", "run", "status"}
-SETTING_UP = {"install", "uninstall"}
-
-UNIT = "/etc/systemd/system/isolcpuset.service"
 
 
 def verb(command):
@@ -38,16 +32,8 @@ def isolcpuset(*arguments, folder):
     return result.stdout
 
 
-def for_the_guest(command, guest):
-    """With the guest's CPUs for the reader's, and a stand-in for the reader's own program."""
-    argv = list(command.argv)
-    if "--isolated" in argv:
-        argv[argv.index("--isolated") + 1] = str(guest.isolated)
-    return shlex.join("true" if word.startswith("./") else word for word in argv)
-
-
 def test_every_command_has_a_place_to_run():
-    known = shown(READ_ONLY | ON_A_NODE | SETTING_UP)
+    known = shown(READ_ONLY)
     assert [str(c) for c in commands(README.read_text()) if c not in known] == []
 
 
@@ -62,36 +48,10 @@ def test_the_read_only_commands(page, tmp_path):
             (tmp_path / command.output).write_text(printed)
 
 
-@pytest.mark.parametrize("command", list(dict.fromkeys(shown(ON_A_NODE))), ids=str)
-def test_a_command_on_a_node(host, command):
-    result = host.run(for_the_guest(command, host.guest), check=False)
-    assert result.status == 0, result.output
-
-
-@pytest.mark.full
-@pytest.mark.parametrize("steps", [shown(SETTING_UP)] if shown(SETTING_UP) else [], ids=str)
-def test_the_commands_that_set_a_node_up(host, steps):
-    host.run(f"mv {UNIT} /run/rig-unit; systemctl stop isolcpuset")
-    host.later(f"""
-        mv /run/rig-unit {UNIT}; rm -f /etc/isolcpuset/config.yaml
-        systemctl enable isolcpuset; systemctl restart isolcpuset
-    """)
-    for command in steps:
-        host.run(for_the_guest(command, host.guest))
-        assert host.refuses(host.guest.isolated) == (verb(command) == "install")
-
-
-def test_the_pod_is_placed(tmp_path):
-    (text,) = [block for block in blocks(README.read_text(), "yaml") if "kind: Pod" in block]
-    (tmp_path / "pod.yaml").write_text(text)
-    files = "--nodes", EXAMPLES / "multi-gpu/nodes.yaml", "--pods", "pod.yaml"
-    (placed,) = json.loads(isolcpuset("simulate", *files, "--json", folder=tmp_path))["placements"]
-    assert placed["node"] == "gpu-1", placed
-    assert placed["allocation"]["groups"][0]["cpus"]
-
-
-def test_the_api_server_accepts_the_pod(control_plane):
-    (text,) = [block for block in blocks(README.read_text(), "yaml") if "kind: Pod" in block]
-    path = "/api/v1/namespaces/default/pods?dryRun=All&fieldValidation=Strict"
-    pod = control_plane.request("POST", path, yaml.safe_load(text))
-    assert "isolcpuset.io/cpu" in pod["spec"]["containers"][0]["resources"]["requests"]
+def test_two_of_its_pod_are_placed_each_under_one_switch(tmp_path):
+    (text,) = blocks(README.read_text(), "yaml")
+    (tmp_path / "pods.yaml").write_text(f"{text}---\n{text.replace('name: trainer', 'name: b')}")
+    files = "--nodes", EXAMPLES / "multi-gpu/nodes.yaml", "--pods", "pods.yaml"
+    placed = json.loads(isolcpuset("simulate", *files, "--json", folder=tmp_path))["placements"]
+    groups = [each["allocation"]["groups"][0] for each in placed]
+    assert [(each["align"], len(each["gpus"])) for each in groups] == [("pcie", 2)] * 2

@@ -11,7 +11,8 @@ from isolcpuset.topology.labels import PREFIX, is_labelled
 from rig import tracing
 from rig.chart import CHART, RELEASE
 from rig.cluster import pod_manifest
-from rig.container import IMAGE, TAG
+from rig.container import IMAGE, TAG, image_archive
+from rig.releases import FIRST, first_image, source_of
 from tests.guest.picture import PICTURE
 
 VALUES = f"image.tag={TAG},binder.replicas=1,binder.config.binder.lease.seconds=120"
@@ -23,12 +24,12 @@ while True: time.sleep(1)
 """
 
 
-def start_holder(cluster, name):
+def start_holder(cluster, name, tag=TAG):
     """A pod of the product's image. Returns its CPUs and its pid on the node."""
     command = ["isolcpuset", "run", "--", "python3", "-c", TICKER, name]
     pod = pod_manifest(name, command, request="groups: [{cpus: 2, smt: true}]")
     main = pod["spec"]["containers"][0]
-    main["image"] = f"{IMAGE}:{TAG}"
+    main["image"] = f"{IMAGE}:{tag}"
     main["volumeMounts"] = [m for m in main["volumeMounts"] if m["name"] == "isolcpuset"]
     cluster.create(pod)
     cpus = CpuSet.parse(cluster.wait_for_allocation(name)["groups"][0]["cpus"])
@@ -91,15 +92,14 @@ def accept(cluster):
     cluster.wait(lambda: cluster.node()["metadata"]["labels"][offered] == "4", "the CPUs' return")
 
 
-def upgrade_under_load(cluster, node_pod, cpus, pid):
+def upgrade_under_load(cluster, node_pod, cpus, pid, change):
     guest, first = cluster.guest, owner(cluster)
     # x86 moves an interrupt when it next fires, so one that has been silent may come once.
     findings = json.loads(guest.run("isolcpuset audit --json").stdout)["findings"]
     pending = Counter(str(f["id"]) for f in findings if f["verdict"] == "pending")
     asks = f"while :; do taskset -c {cpus} true 2>/dev/null; sleep 0.5; done"
     guest.run(f"systemd-run -q --unit=asks sh -c '{asks}'; {tracing.start(cpus)}")
-    change = "--reset-then-reuse-values", "--set=daemon.config.reconcileSeconds=3"
-    cluster.helm("upgrade", RELEASE, CHART, *change)
+    cluster.helm("upgrade", RELEASE, CHART, "--reset-then-reuse-values", change)
     cluster.wait_for_ready("node", other_than=node_pod)
     guest.run(f"{tracing.STOP}; systemctl is-active asks; systemctl stop asks")
 
@@ -147,7 +147,9 @@ def leave(cluster):
 
 
 @pytest.mark.full
-@pytest.mark.guest("v2", daemon=False, image=True, kernel_args=tracing.STALL_KERNEL_ARGS)
+@pytest.mark.guest(
+    "v2", daemon=False, images=(image_archive,), kernel_args=tracing.STALL_KERNEL_ARGS
+)
 def test_install_upgrade_and_uninstall(stock_cluster):
     cluster, guest = stock_cluster, stock_cluster.guest
     before = guest.run(f"{tracing.STOP}; {PICTURE}").stdout
@@ -159,7 +161,7 @@ def test_install_upgrade_and_uninstall(stock_cluster):
     cpus, pid = start_holder(cluster, "first")
     assert "default/first" in inside(cluster, node_pod, "daemon", "isolcpuset status")
     assert "No grants" in inside(cluster, node_pod, "agent", "isolcpuset status")
-    upgrade_under_load(cluster, node_pod, cpus, pid)
+    upgrade_under_load(cluster, node_pod, cpus, pid, "--set=daemon.config.reconcileSeconds=3")
     hand_over_to_the_unit_and_back(cluster, cpus, pid)
     leave(cluster)
 
@@ -168,3 +170,30 @@ def test_install_upgrade_and_uninstall(stock_cluster):
     node = cluster.node()
     assert not is_labelled(node["metadata"]["labels"])
     assert "IsolationBroken" not in [c["type"] for c in node["status"]["conditions"]]
+
+
+@pytest.mark.full
+@pytest.mark.guest(
+    "v2", daemon=False, images=(first_image, image_archive), kernel_args=tracing.STALL_KERNEL_ARGS
+)
+def test_a_pod_of_the_first_release_keeps_its_cpus_through_helm_upgrade(stock_cluster):
+    def version(pod):
+        return inside(cluster, pod, "daemon", "isolcpuset --version").split()[-1]
+
+    cluster, chart = stock_cluster, source_of(FIRST) / "deploy/helm/isolcpuset"
+    cluster.guest.run(tracing.STOP)
+    cluster.helm(
+        "install", RELEASE, chart, "--create-namespace", f"--set={VALUES},image.tag={FIRST}"
+    )
+    binder = cluster.wait_for_ready("binder")
+    cluster.label(ENABLED, "true")
+    node_pod = cluster.wait_for_ready("node")
+    assert version(node_pod) == "0.1.0"
+    cpus, pid = start_holder(cluster, "old", FIRST)
+
+    upgrade_under_load(cluster, node_pod, cpus, pid, f"--set-string=image.tag={TAG}")
+    assert version(cluster.wait_for_ready("node")) != "0.1.0"
+    cluster.wait_for_ready("binder", other_than=binder)
+    cluster.wait(lambda: len(cluster.own_pods("binder")) == 1, "the old binder to go")
+    assert not start_holder(cluster, "new")[0] & cpus
+    assert allowed(cluster, pid) == cpus

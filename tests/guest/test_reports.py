@@ -1,8 +1,12 @@
 """audit, doctor and jitter, against the kernel's own answers."""
 
 import json
+from base64 import b64decode
 
 import pytest
+
+from tests.cli.test_report import members
+from tests.discovery.field import run
 
 pytestmark = pytest.mark.guest("v2", "v2-6.1", "v1")
 
@@ -58,3 +62,24 @@ def test_jitter_measures_both_sides(host):
     drawn = host.run("isolcpuset jitter --seconds 2 --no-causes").stdout
     print(drawn)
     assert all(text in drawn for text in ("jailed: CPU 5", "granted: CPU 2", "█", "preempted"))
+
+
+def test_a_report_has_every_check_and_no_mac_and_is_replayed(node, tmp_path):
+    allocation = json.dumps({"version": 1, "groups": [{"name": "g", "cpus": "2", "idle": "3"}]})
+    group = {"name": "g", "cpus": "2", "idle": "3"}
+    offer = {
+        "uid": "a",
+        "namespace": "ns",
+        "name": "a",
+        "groups": [group],
+        "allocation": allocation,
+    }
+    assert node.observer(f"set_grants([{offer}])") == {}
+    encoded = node.run("isolcpuset report - | base64 -w0").stdout
+    (path := tmp_path / "report.tar.gz").write_bytes(b64decode(encoded))
+    files = members(path)
+    assert all(json.loads(files[f"report/{name}.json"]) for name in ("doctor", "status", "audit"))
+    macs = node.run("cat /sys/class/net/en*/address").stdout.split()
+    assert macs
+    assert [mac for mac in macs if mac in json.dumps(files)] == []
+    assert "ns/a  CPUs 2-3" in run("fleet", "captured", "--nodes", path)

@@ -2,34 +2,39 @@
 
 import io
 import json
-import subprocess
+import shutil
 import tarfile
 from contextlib import contextmanager
 
 import pytest
 
-from rig import CHECKOUT
+from isolcpuset.errors import Error
 from rig.cluster import AGENT_KUBECONFIG, AGENT_UNIT, pod_manifest
+from rig.container import copy_source
 from rig.debian import BOOKWORM
 from rig.guest import NODE
 from rig.image import compile_for_guest
 from rig.overlay import PACKAGES
+from rig.releases import FIRST, source_of, wheel_of
 
 pytestmark = pytest.mark.guest("v2")
-RELEASE = "b55e391"
 FOLDER = "/var/lib/release"
 AGENT = f"--node {NODE} --kubeconfig {AGENT_KUBECONFIG}"
 
 
 @pytest.fixture(scope="session")
-def release_archive(tmp_path_factory):
-    command = ["git", "-C", CHECKOUT, "archive", RELEASE, *PACKAGES]
+def release_source():
     try:
-        source = subprocess.check_output(command, stderr=subprocess.DEVNULL)
-    except (FileNotFoundError, subprocess.CalledProcessError):
-        pytest.skip(f"the release {RELEASE} comes from git's history, which this checkout lacks")
+        return source_of(FIRST)
+    except Error as error:
+        pytest.skip(error.hint)
+
+
+@pytest.fixture(scope="session")
+def release_archive(release_source, tmp_path_factory):
     folder, archive = tmp_path_factory.mktemp("release"), io.BytesIO()
-    subprocess.run(["tar", "-xC", folder], input=source, check=True)
+    for name in PACKAGES:
+        shutil.copytree(release_source / name, folder / name)
     compile_for_guest(BOOKWORM, folder, "checked-hash")
     with tarfile.open(fileobj=archive, mode="w:gz") as tar:
         tar.add(folder, ".")
@@ -121,3 +126,55 @@ def test_agent_and_daemon_are_upgraded_apart(cluster, released):
             assert all(grant["joined"] for grant in cluster.status()["grants"])
     finally:
         guest.run("systemctl start isolcpuset")
+
+
+@pytest.mark.full
+@pytest.mark.guest("v2", kernel_args=("rig.not_shared",))
+def test_a_pod_of_the_first_release_keeps_its_cpus_through_install(
+    cluster, release_source, tmp_path
+):
+    def install(source):
+        """As the manual says, with the agent from the same wheel. Returns the unit and its pid."""
+        wheel = wheel_of(source, tmp_path / f"{source.name}-dist")
+        guest.put(f"/root/{wheel.name}", wheel.read_bytes())
+        guest.run(
+            f"""
+            {venv}/bin/pip install --no-index --no-compile /root/{wheel.name}
+            cd /; {venv}/bin/isolcpuset install
+            systemctl stop {AGENT_UNIT}; systemctl reset-failed
+            systemd-run -q --unit={AGENT_UNIT} {venv}/bin/isolcpuset-agent {AGENT}
+            """,
+            timeout=900,
+        )
+        unit = guest.run("cat /etc/systemd/system/isolcpuset.service").stdout
+        assert f'"{venv}/bin/python3"' in unit
+        return unit, guest.run("systemctl show -P MainPID isolcpuset").stdout
+
+    def grant():
+        return next((each for each in cluster.status()["grants"] if each["joined"]), None)
+
+    guest, venv = cluster.guest, "/opt/isolcpuset"
+    guest.run(f"systemctl stop {AGENT_UNIT} isolcpuset; isolcpuset reset")
+    guest.run(f"systemd-run -q --unit={AGENT_UNIT} sleep infinity")
+    guest.run(f"python3 -m venv --system-site-packages {venv}", timeout=900)
+    old = install(shutil.copytree(release_source, tmp_path / "old"))
+    watch = "while sleep 0.2; do grep Cpus_allowed_list /proc/$$/status; done"
+    command = ["isolcpuset", "run", "--", "sh", "-c", watch]
+    cluster.create(pod_manifest("radio", command, request="groups: [{cpus: 2, smt: true}]"))
+    cpus = cluster.wait_for_allocation("radio")["groups"][0]["cpus"]
+    lines = len(cluster.wait_for_log("radio", "Cpus_allowed_list").splitlines())
+    assert (grant()["joined"], grant()["allocation"]) == (
+        cpus,
+        "",
+    )  # which only a newer agent sends
+
+    copy_source(tmp_path / "new")
+    new = install(tmp_path / "new")
+    assert not set(old) & set(new)
+    cluster.wait(lambda: grant()["allocation"], "the new daemon to have the whole allocation")
+    assert grant()["joined"] == cpus
+    seen = cluster.logs("radio").splitlines()
+    assert len(seen) > lines
+    assert {line.split()[-1] for line in seen} == {cpus}
+    assert "Invalid argument" in guest.run(f"taskset -c {cpus} true", check=False).stderr
+    guest.run("isolcpuset audit")

@@ -1,4 +1,4 @@
-"""Each form of docs/input.md, through the real commands, against the clean form."""
+"""Each form of docs/reference/limits.md, through the real commands, against the clean form."""
 
 import functools
 import json

@@ -1,4 +1,4 @@
-"""Input past each limit of docs/input.md, through the real command, under caps."""
+"""Input past each limit of docs/reference/limits.md, through the real command, under caps."""
 
 import gzip
 import json

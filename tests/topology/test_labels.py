@@ -24,7 +24,7 @@ GIANT = json.loads((V1 / "giant-labels.json").read_text())
 
 
 def sealed(column, ids=b"{}"):
-    """Labels made as docs/labels.md says, by another encoder."""
+    """Labels made as docs/reference/formats.md says, by another encoder."""
     shape = json.dumps({"summary": {}, "topology": column}).encode()
     labels, seal = {}, "v1"
     for record, data in (("shape", shape), ("ids", ids)):
@@ -57,7 +57,7 @@ def test_any_missing_or_altered_label_is_noticed(topology, data):
 
 
 def inflated(labels):
-    """The readable tier and the records' JSON, read as docs/labels.md says."""
+    """The readable tier and the records' JSON, read as docs/reference/formats.md says."""
     found = {key: value for key, value in labels.items() if not re.search(r"\.\d+$|/seal", key)}
     for record, count in zip(("shape", "ids"), labels[SEAL].split(".")[1::2], strict=True):
         text = "".join(labels[f"{PREFIX}{record}.{n}"][1:-1] for n in range(int(count)))

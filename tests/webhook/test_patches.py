@@ -17,7 +17,7 @@ from isolcpuset.webhook.review import answer
 from tests.placement.machines import container
 
 GROUPS = load_groups(Path(__file__).with_name("volcano-admission.conf"))
-DOCS = Path(__file__).parents[2] / "docs" / "webhook.md"
+DOCS = Path(__file__).parents[2] / "docs/reference/webhook.md"
 TYPE, GROUP, REQUEST = "volcano.sh/nodetype", "volcano.sh/resource-group", "isolcpuset.io/request"
 ASKS = {REQUEST: "groups: [{cpus: 1}]"}
 PAGES = {REQUEST: "groups: [{hugepages: {2Mi: 4Mi, 1Gi: 1Gi}}, {hugepages: {2Mi: 6Mi}}]"}

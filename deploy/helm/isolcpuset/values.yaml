@@ -36,7 +36,7 @@ node:
   maxUnavailable: 10%
 
 daemon:
-  # The settings of docs/daemon.md, such as {isolated: 4-15}. Give hostGroup as a number.
+  # The settings of docs/reference/settings.md, such as {isolated: 4-15}. Give hostGroup as a number.
   # The release's namespace is added to gpuNamespaces. {handover: false} leaves out the NRI mount.
   # A node that runs the systemd unit keeps its own.
   config: {}
@@ -84,7 +84,7 @@ hook:
 
 binder:
   replicas: 2
-  # The settings of docs/operating.md and docs/placement.md. The agents and the webhook
+  # The settings of docs/reference/settings.md. The agents and the webhook
   # follow its gpuResource and countedOnly.
   config: {}
   nodeSelector: {}
@@ -116,7 +116,7 @@ webhook:
 
 extender:
   enabled: false
-  # The variables of docs/extender.md, such as {POLICY_OBJECTIVE: CONSOLIDATE}.
+  # The variables of docs/reference/extender.md, such as {POLICY_OBJECTIVE: CONSOLIDATE}.
   env: {}
   # A fixed address, since kube-scheduler seldom has cluster DNS.
   clusterIP: ""

@@ -11,7 +11,15 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from isolcpuset.api.annotations import ALLOCATION_ANNOTATION, HELD_ANNOTATION
-from isolcpuset.api.held import HELD_REASON, parse_held
+from isolcpuset.api.events import (
+    HARDWARE_HELD,
+    HARDWARE_LOST,
+    HARDWARE_WITHDRAWN,
+    INVALID_ANNOTATION,
+    INVALID_WITHDRAWAL,
+    UNKNOWN_KEY,
+)
+from isolcpuset.api.held import parse_held
 from isolcpuset.binder.scheduling.effects import Event, Forget, Timing
 from isolcpuset.binder.scheduling.pods import Pods
 from isolcpuset.errors import InputError
@@ -203,7 +211,7 @@ class EventHandlers:
             log.warning("skipping node %s: %s", node.name, node.problem, extra=about)
             if node.problem.startswith(BAD_WITHDRAWAL):
                 message = f"The node takes no new pod, as it has {node.problem}"
-                self._tell_node(node, "InvalidWithdrawal", message, warning=True)
+                self._tell_node(node, INVALID_WITHDRAWAL, message, warning=True)
         if node.held != (before.held if before else ""):
             self._set_held(node)
         rival = handover.rival_plugin(node, self._settings.gpu_resource)
@@ -222,9 +230,9 @@ class EventHandlers:
         try:
             if node.held and (held := parse_held(node.held)).until > self._pods.wall():
                 self._pods.planned.add(node.name, held)
-                self._tell_node(node, HELD_REASON, held.acknowledgement, warning=False)
+                self._tell_node(node, HARDWARE_HELD, held.acknowledgement, warning=False)
         except InputError as error:
-            self._tell_node(node, "InvalidAnnotation", f"{HELD_ANNOTATION}: {error}", warning=True)
+            self._tell_node(node, INVALID_ANNOTATION, f"{HELD_ANNOTATION}: {error}", warning=True)
 
     def _tell_node(self, node: Node, reason: str, message: str, *, warning: bool) -> None:
         """As the kubelet does, it gives the name for the UID."""
@@ -262,7 +270,7 @@ class EventHandlers:
         text = " ".join(warnings_of(manifest, pod.resources))
         if text and self._warned.get(pod.uid) != text:
             self._warned[pod.uid], about = text, Identity(pod.uid, pod.name, pod.namespace)
-            self._pods.effects.append(Event(about, "UnknownKey", text, warning=True))
+            self._pods.effects.append(Event(about, UNKNOWN_KEY, text, warning=True))
 
     def _set_bound(self, manifest: PodManifest, pod: Pod) -> None:
         meta, cache = manifest.metadata, self._cache
@@ -309,13 +317,13 @@ class EventHandlers:
             if withdrawn:
                 message = f"On node {node}, {'; '.join(map(str, withdrawn))}."
                 message += " The pod keeps it, and is not evicted"
-                self._pods.effects.append(Event(about, "HardwareWithdrawn", message, warning=True))
+                self._pods.effects.append(Event(about, HARDWARE_WITHDRAWN, message, warning=True))
             if pod.key in strays:
                 lost = ", ".join(strays[pod.key])
                 log.warning("pod %s holds what node %s lacks: %s", pod.key, node, lost)
                 message = f"Node {node} no longer offers what the pod holds: {lost}"
                 message += "; `isolcpuset topology` there says why"
-                self._pods.effects.append(Event(about, "HardwareLost", message, warning=True))
+                self._pods.effects.append(Event(about, HARDWARE_LOST, message, warning=True))
 
 
 def _bound_then_oldest(pod: PodManifest) -> tuple[bool, str]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from isolcpuset.api.events import ALLOCATED, DEVICE_PLUGIN_CONFLICT, PROVISIONING_REFUSED, SCHEDULED
 from isolcpuset.binder.scheduling.backlog import BATCH, Backlog
 from isolcpuset.binder.scheduling.effects import Effect, Event, Forget, Load, Report, Timing
 from isolcpuset.binder.scheduling.gangs import Gangs
@@ -332,7 +333,7 @@ class Pods:
         """The ranking would choose that node again, so it is left out."""
         if queued := self.binding(decision):
             queued.unprovisioned |= {decision.node.name}
-            self.effects.append(Event(decision.pod, "ProvisioningRefused", message, warning=True))
+            self.effects.append(Event(decision.pod, PROVISIONING_REFUSED, message, warning=True))
             self.queue.transition(queued, Phase.ACTIVE)
             self._unassume(queued, decision)
 
@@ -391,13 +392,13 @@ class Pods:
 
     def _announce(self, decision: Decision, since: float) -> None:
         pod, node = decision.pod, decision.node
-        said = "Scheduled", f"Successfully assigned {pod} to {node.name}"
+        said = SCHEDULED, f"Successfully assigned {pod} to {node.name}"
         if decision.bound:
-            said = "Allocated", f"Allocated hardware to {pod} on {node.name}"
+            said = ALLOCATED, f"Allocated hardware to {pod} on {node.name}"
         self.effects += Timing("bound", self.clock() - since), Event(pod, *said)
         has_gpus = any(group.gpus for group in decision.placement.allocation.groups)
         if has_gpus and (rival := handover.rival_plugin(node, self.config.placement.gpu_resource)):
-            self.effects.append(Event(pod, "DevicePluginConflict", rival, warning=True))
+            self.effects.append(Event(pod, DEVICE_PLUGIN_CONFLICT, rival, warning=True))
 
     def _stop_scheduling(self, uid: str) -> None:
         if queued := self.queue.remove(uid):

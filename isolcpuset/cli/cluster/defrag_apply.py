@@ -11,7 +11,8 @@ from urllib.parse import quote
 from msgspec import Struct
 
 from isolcpuset.api.annotations import HELD_ANNOTATION
-from isolcpuset.api.held import HELD_REASON, Held, HeldPlace, parse_held
+from isolcpuset.api.events import HARDWARE_HELD
+from isolcpuset.api.held import Held, HeldPlace, parse_held
 from isolcpuset.api.resources import RESOURCES
 from isolcpuset.command import warn
 from isolcpuset.errors import Error, InputError
@@ -161,7 +162,7 @@ class Application:
 
         async def look() -> bool:
             for node in sorted(unanswered):
-                wanted = {"fieldSelector": f"reason={HELD_REASON},involvedObject.name={node}"}
+                wanted = {"fieldSelector": f"reason={HARDWARE_HELD},involvedObject.name={node}"}
                 events = await self._client.get(
                     "/api/v1/namespaces/default/events", _Events, wanted
                 )

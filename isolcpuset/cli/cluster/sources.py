@@ -30,7 +30,7 @@ _OPTIONS = (
         "--nodes",
         metavar="FILE",
         multiple=True,
-        help="Nodes; - is standard input. May be repeated.",
+        help="Nodes, or a capture or report as .tar.gz; - is standard input. May be repeated.",
     ),
     click.option(
         "--pods",
@@ -79,7 +79,13 @@ class Source:
         gc.set_threshold(200_000)  # or else walking a large dump's objects takes most of the time
         config, dumps = load_config(self.config), self._files()
         if self.names_cluster or not self.has_files:
-            cluster, running = asyncio.run(self._cluster())
+            try:
+                cluster, running = asyncio.run(self._cluster())
+            except InputError as error:
+                if self.names_cluster:
+                    raise
+                hint = f"{error.hint}; with no cluster, give --nodes FILE"
+                raise InputError(error.message, hint=hint) from error
             config, dumps = running or config, [cluster, *dumps]
         objects = resolve(dumps)
         warn(f"skipped {count} of kind {kind}" for kind, count in objects.others.items())
@@ -88,7 +94,7 @@ class Source:
         return objects, config
 
     def _files(self) -> list[Dump]:
-        read = cache(read_dump)  # a file may be named twice, and a pipe can be read only once
+        read = cache(_read)  # a file may be named twice, and a pipe can be read only once
         dumps = []
         for path in self.nodes:
             if not (dump := read(path)).every(NodeManifest):
@@ -130,6 +136,14 @@ class Source:
                 why = error.message
         warn([f"{why}, so the defaults are used; give --config FILE for others"])
         return cluster, None
+
+
+def _read(path: str) -> Dump:
+    if not path.endswith((".tar.gz", ".tgz")):
+        return read_dump(path)
+    from isolcpuset.cli.cluster.replay import replay  # other files need no discovery
+
+    return replay(path)
 
 
 def source_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -46,6 +46,8 @@ def command(
 ) -> None:
     """Print the CPUs that the kubelet would choose.
 
+    G only counts threads. For whole cores, offer cores of one width, and ask for a multiple of it.
+
     \b
     Example:
       isolcpuset pick --from topology.json --available 1-31 --count 10 --policy distributed

@@ -16,7 +16,8 @@ from isolcpuset.rpc.nri import api_pb2 as nri
 from isolcpuset.topology.address import address_number
 from isolcpuset.topology.cpuset import CpuSet
 
-# On the container, in the runtime's own records, where a later daemon finds it too.
+#: Container annotation, by the daemon: the groups that it was handed. It is in the runtime's own
+#: records, where a later daemon finds it too.
 HANDED = "isolcpuset.io/handed"
 _UNLIMITED = 2**64 - 1
 

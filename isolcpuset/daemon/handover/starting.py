@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 
+from isolcpuset.api.events import HANDOVER_MISSED
 from isolcpuset.daemon.enforce.cpusets.base import parent_cgroup
 from isolcpuset.daemon.handover import creation
 from isolcpuset.daemon.handover.share import Share, expects_handover, share_of
@@ -82,7 +83,7 @@ class Missed:
         for started in manager.started.values():
             if started.missed:
                 detail = f"{manager.ledger.grants[started.pod_uid].holder}: {started.missed}"
-                yield Finding("pod", detail, pod_uid=started.pod_uid, reason="HandoverMissed")
+                yield Finding("pod", detail, pod_uid=started.pod_uid, reason=HANDOVER_MISSED)
 
     def _catch_up(
         self, manager: Manager, grant: Grant, pod: nri.Pod, container: nri.Container, when: str

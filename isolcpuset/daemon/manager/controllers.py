@@ -7,6 +7,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
+from isolcpuset.api.events import REALTIME_THROTTLED, REALTIME_UNGUARDED
 from isolcpuset.daemon.enforce import dropins, sweep
 from isolcpuset.daemon.manager.autojoin import auto_join
 from isolcpuset.daemon.manager.health import Finding, attempt
@@ -90,7 +91,7 @@ def realtime(manager: Manager) -> Iterator[Finding]:
     manager.max_realtime = 0 if kind == "none" else manager.config.max_realtime
     if kind == "none":
         yield Finding("pod", f"realtime is not allowed: {detail}")
-    reason = {"none": "RealtimeUnguarded", "throttling": "RealtimeThrottled"}.get(kind)
+    reason = {"none": REALTIME_UNGUARDED, "throttling": REALTIME_THROTTLED}.get(kind)
     for grant in asking if reason else ():
         told = f"{grant.holder}: {detail}; see `isolcpuset doctor` on the node"
         yield Finding("pod", told, pod_uid=grant.key, reason=reason or "")

@@ -7,6 +7,7 @@ from itertools import count
 
 from msgspec.structs import replace
 
+from isolcpuset.api.events import HARDWARE_LOST
 from isolcpuset.daemon.enforce import netdevs
 from isolcpuset.daemon.enforce.netdevs import HOST_NAMESPACE
 from isolcpuset.daemon.manager.health import Finding
@@ -92,7 +93,7 @@ def carriers(manager: Manager) -> Iterator[Finding]:
             flags = next((link.flags for link in present if link.name == moved.name), ())
             if moved.namespace == sandbox and "NO-CARRIER" in flags:
                 detail = f"the link of NIC {moved.function} ({moved.name}) is down"
-                yield Finding("pod", detail, pod_uid=moved.pod_uid, reason="HardwareLost")
+                yield Finding("pod", detail, pod_uid=moved.pod_uid, reason=HARDWARE_LOST)
 
 
 def restore(moved: MovedNic) -> bool:

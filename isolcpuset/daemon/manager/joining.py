@@ -115,7 +115,7 @@ def _host_grant(manager: Manager, caller: Caller, request: JoinRequest) -> Grant
     if caller.peer.uid != 0 and manager.host_gid not in caller.peer.gids:
         raise Denied(
             f"user {caller.peer.uid} may not take isolated CPUs",
-            hint="run as root, or in the group that the daemon's hostGroup setting names",
+            hint="use sudo, or run in the group that the daemon's hostGroup setting names",
         )
     free = manager.free()
     if manager.pools.host_reserve:

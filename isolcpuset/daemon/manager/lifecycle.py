@@ -34,7 +34,10 @@ _FIRST_NAMESPACES = {"pid": 0xEFFFFFFC, "cgroup": 0xEFFFFFFB}  # fixed in linux/
 
 def check_privileges() -> None:
     if os.geteuid() != 0:
-        raise Error("only root can change cpusets", hint="use sudo; --dry-run needs no privilege")
+        raise Error(
+            "only root can change cpusets",
+            hint="use sudo; `isolcpuset daemon --dry-run` needs no privilege",
+        )
     for kind, inode in _FIRST_NAMESPACES.items():
         if tasks.namespace("self", kind) != inode:
             raise Error(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from isolcpuset.api.events import CPU_DISTURBED
 from isolcpuset.daemon.enforce.disturbance import Disturbance
 from isolcpuset.daemon.manager.health import Finding
 from isolcpuset.daemon.manager.manager import Manager
@@ -32,7 +33,7 @@ def disturbances(manager: Manager) -> Iterator[Finding]:
         for cpu in grant.cpus if grant.pod and sample.seconds >= _SHORTEST_SECONDS else ():
             if cause := excess(sample.of([cpu]), sample.seconds, manager.config):
                 detail = f"{grant.holder}: CPU {cpu} is disturbed by {cause}"
-                yield Finding("pod", detail, pod_uid=grant.key, reason="CPUDisturbed")
+                yield Finding("pod", detail, pod_uid=grant.key, reason=CPU_DISTURBED)
                 break
     manager.disturbances = totals
 

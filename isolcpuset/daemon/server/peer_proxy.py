@@ -19,8 +19,11 @@ from isolcpuset.daemon.state.errors import Denied
 from isolcpuset.serving.ratelimit import TokenBucket
 from isolcpuset.serving.tasks import race
 
-MAX_CONNECTIONS = 64  # for each tenant, as are the next two
+#: Connections to the daemon of one pod, container, service or logged-in user.
+MAX_CONNECTIONS = 64
+#: What each may send in a second.
 BYTES_A_SECOND = 32 << 10
+#: What each may send at once.
 BURST_BYTES = 256 << 10
 _CONNECTION_COST = 1 << 10
 _BATCH = 64

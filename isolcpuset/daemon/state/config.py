@@ -16,25 +16,39 @@ NRI_SOCKET = "/run/nri/nri.sock"
 
 
 class Config(msgspec.Struct, frozen=True, rename="camel"):
+    #: Of this format.
     version: Annotated[int, msgspec.Meta(ge=1, le=1)] = 1
-    isolated: CpuSet | None = None  # None: the kernel's isolcpus
+    #: The CPUs to isolate. By default the kernel's `isolcpus=`.
+    isolated: CpuSet | None = None
+    #: Isolated CPUs for host processes, which the labels leave out. Set it wherever pods run too:
+    #: without it, a process that joins before the agent's first call may take a pod's CPUs.
     host_reserve: CpuSet = CpuSet()
+    #: A group whose members may take CPUs, as root may. For a user in over 256 groups, it must be
+    #: the primary one.
     host_group: str | Annotated[int, msgspec.Meta(ge=0, lt=2**32)] | None = None
+    #: Lift the CFS quota of a container that joins, and of its pod, until it leaves.
     lift_quota: bool = False
+    #: How often cpusets are checked. Interrupts and tasks are checked every fifth time.
     reconcile_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=3600)] = 2.0
+    #: Be the runtime's NRI plug-in.
     handover: bool = True
+    #: The runtime's socket. The chart mounts its folder, which may not be a top-level one.
     nri_socket: Annotated[str, msgspec.Meta(pattern=r"^/[^\0]*$", max_length=107)] = NRI_SOCKET
-    # Patterns. Their pods manage GPUs, and keep their own NVIDIA_VISIBLE_DEVICES.
+    #: Patterns for namespaces whose pods manage GPUs, and keep their own `NVIDIA_VISIBLE_DEVICES`.
+    #: The hook's must be among them.
     gpu_namespaces: tuple[str, ...] = (
         "isolcpuset",
         "kube-system",
         "gpu-operator",
         "nvidia-gpu-operator",
     )
+    #: Keep joined CPUs under cpufreq's `performance` governor, with any that share their policy.
     performance_governor: bool = True
+    #: The highest priority that a group may ask for.
     max_realtime: Priority = 0
-    # In a second, on one CPU. Past either, its pod gets an event; 0 never tells.
+    #: Device interrupts on one CPU in a second, past which its pod gets an event. 0 never tells.
     disturbed_interrupts: Annotated[int, msgspec.Meta(ge=0, le=10**9)] = 100
+    #: Likewise, the run time of other tasks.
     disturbed_microseconds: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 1000
 
     def host_gid(self) -> int | None:

@@ -13,6 +13,7 @@ from isolcpuset.errors import InputError
 from isolcpuset.topology.cpuset import CpuSet
 
 _HINT = "give the NCCL topology file of this machine type, unchanged"
+#: Levels of nesting in NCCL's XML.
 _MAX_DEPTH = 16
 _NVSWITCH = "0x068000"  # NCCL writes 0x068001 for a link to a POWER CPU
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 from isolcpuset.placement.hardware.locality import members
 from isolcpuset.placement.hardware.shape import Shape
 
+#: Node label: its table of GPU partitions: `two-quads`, `p16en-16xl`, or one of `partitionTables`.
 PARTITIONS_LABEL = "isolcpuset.io/gpu-partitions"
 
 Table = tuple[tuple[int, ...], ...]  # each partition is a set of GPU indexes

@@ -1,4 +1,4 @@
-"""What an operator can choose about placement. docs/placement.md describes each."""
+"""What an operator can choose about placement."""
 
 from collections.abc import Mapping
 from enum import Enum

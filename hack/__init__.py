@@ -1,0 +1,1 @@
+"""Programs that make the manual's reference and a release. None of this is in the wheel."""

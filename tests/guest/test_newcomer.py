@@ -1,0 +1,28 @@
+"""The node's commands without root, and without a daemon. Each answer says what to type next."""
+
+NOBODY = "cd /tmp; setpriv --reuid=nobody --regid=nogroup --clear-groups isolcpuset"
+
+
+def answer(node, command):
+    result = node.run(command, check=False)
+    print(command, result.output)
+    assert result.status in (1, 2)
+    return result.stderr.splitlines()[-1]
+
+
+def test_without_root(host):
+    for line in ("daemon", "install", "uninstall", "reset", "tune --apply", "tune --undo"):
+        assert "sudo" in answer(host, f"{NOBODY} {line}")
+    for line in ("run --cpus 1 -- true", "jitter --seconds 1"):
+        assert "sudo" in answer(host, f"{NOBODY} {line}")
+    for line in ("status", "topology", "daemon --dry-run"):
+        assert host.run(f"{NOBODY} {line}").output
+
+
+def test_without_a_daemon(host):
+    host.kill_daemon()
+    try:
+        for line in ("status", "run --cpus 1 -- true", "jitter --seconds 1"):
+            assert "`sudo isolcpuset install`" in answer(host, f"isolcpuset {line}")
+    finally:
+        host.start_daemon()
