@@ -48,6 +48,8 @@ spec:
               - serviceAccountToken: {path: token}
               - configMap: {name: kube-root-ca.crt}
         - {name: config, configMap: {name: daemon}}
+        # For `jitter`, which an operator may run in the daemon's container.
+        - {name: tmp, emptyDir: {}}
         - {name: device-plugins, hostPath: {path: "/var/lib/kubelet/device-plugins", type: DirectoryOrCreate}}
         # The folder, since the runtime makes its socket anew at every start.
         - {name: nri, hostPath: {path: "/run/nri", type: DirectoryOrCreate}}
@@ -73,6 +75,7 @@ spec:
             - {name: public, mountPath: /run/isolcpuset}
             - {name: private, mountPath: /run/isolcpuset-private}
             - {name: config, mountPath: /etc/isolcpuset, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
             - {name: nri, mountPath: "/run/nri", readOnly: true}
 
         - name: agent

@@ -28,6 +28,14 @@ def write_atomically(
         raise Error(f"cannot write {path}: {error.strerror}", hint=hint) from error
 
 
+def scratch_folder() -> "tempfile.TemporaryDirectory[str]":
+    try:
+        return tempfile.TemporaryDirectory(prefix="isolcpuset-")
+    except OSError as error:
+        hint = "set TMPDIR to a folder that can be written"
+        raise Error(f"cannot make a temporary folder: {error.strerror}", hint=hint) from error
+
+
 def write_whole(path: Path | str, data: bytes) -> None:
     """As `write_output`, but a regular file is replaced whole or not at all."""
     target = Path(os.path.realpath(path))

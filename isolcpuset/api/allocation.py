@@ -49,7 +49,7 @@ class GroupGrant(_Record, frozen=True):
     #: In the order of the request, with rates in Gb/s. Without `vf`, the whole NIC.
     nics: tuple[NicGrant, ...] = ()
     hugepages: dict[str, str] = {}
-    hugepages_by_numa: dict[int, dict[str, str]] = {}  # only where `numa` names several
+    hugepages_by_numa: dict[int, dict[str, str]] = {}  # if `numa` names several: `{"0": {...}}`
     #: Its NICs' traffic is booked to its GPUs, and not to the host. If absent, the request decides.
     peer: bool = False
     container: str | None = None

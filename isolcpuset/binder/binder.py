@@ -270,8 +270,8 @@ class Binder:
     async def _catch_up(self) -> bool:
         """It takes a waiting pod, and until there is one nothing is to be decided."""
         while not (self._term and self.synced and self.pods.queue.pods):
-            await self._worker.run(self.pods.ring)
             self._changed.clear()
+            await self._worker.run(self.pods.ring)
             await self._changed.wait()
         caught_up = self._leading() and await catch_up(self._client, self.pods.queue.pods)
         while self._applying:  # in a list, the mark may come before a Binding that is older
@@ -359,7 +359,14 @@ class Binder:
         message = f"Chose {node.name}, and waits until its claims are bound ({claims})"
         self._reports.events.normal(decision.pod, WAITING_FOR_VOLUMES, message)
         try:
-            await bind_volumes(self._client, pods.cache.storage, volumes, node, wanted=wanted)
+            await bind_volumes(
+                self._client,
+                pods.cache.storage,
+                volumes,
+                node,
+                wanted=wanted,
+                idle=self._worker.idle,
+            )
         except ProvisionerRefused as refusal:
             report, why = pods.provisioning_refused, refusal.message
         except Error as error:
@@ -503,6 +510,7 @@ class Binder:
 
     async def _drain(self) -> None:
         log.info("stopping")
+        self._carry_out()  # of a cycle that was under way
         deadline = time.monotonic() + DRAIN_SECONDS
         binding = self.pods.queue.in_phase[Phase.BINDING]
         while binding and self._leading() and time.monotonic() < deadline:

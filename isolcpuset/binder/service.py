@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 WATCH_AFTER_SECONDS = 1.0  # one that wins the Lease sooner has no use for a standby's watches
 # Beside a long cycle the loop waits this long for the GIL after each system call. Python's is 5 ms.
 SWITCH_SECONDS = 0.0002
+# Far longer than a huge gang takes, which would otherwise end one leader after another.
+HUNG_SECONDS = 600.0
 
 
 async def serve(kubeconfig: Path | None, file: SettingsFile) -> None:
@@ -103,6 +105,8 @@ class Replica:
             log.warning("lost the Lease, and stopped binding")
 
     def health(self) -> str | None:
+        if self.worker.busy_for() > HUNG_SECONDS:
+            return "a decision does not end"
         return None if self._side.main_loop_turns() else "the event loop is stuck"
 
     def readiness(self) -> str | None:
@@ -139,7 +143,7 @@ class Replica:
     async def _serve_term(self, term: LeaseTerm, watching: asyncio.Task[None]) -> None:
         self._term = term
         self._metrics.terms.inc()
-        keep = self._election.keep(term, fit=self._side.main_loop_turns)
+        keep = self._election.keep(term, fit=lambda: not self.health())
         renewals = asyncio.create_task(self._side.run(keep))
         try:
             # The renewals outlast the drain.

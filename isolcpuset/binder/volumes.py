@@ -6,7 +6,7 @@ reads it, so the claims keep their volumes.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from isolcpuset.errors import Error
 from isolcpuset.kube.client import Client
@@ -31,13 +31,15 @@ async def bind_volumes(
     node: Node,
     *,
     wanted: Callable[[], bool],
+    idle: Callable[[], Awaitable[None]],
 ) -> None:
-    """Returns once the watches show every claim bound."""
+    """Returns once the watches show every claim bound. After `idle`, `storage` may be read."""
     for binding in bindings:
         if wanted():
             await _write(client, binding, node.name)
     deadline, (pause, longest) = time.monotonic() + WAIT_SECONDS, POLL_SECONDS
     while wanted():
+        await idle()
         waiting = [each.claim.key[1] for each in bindings if not _is_bound(storage, each, node)]
         if not waiting:
             return

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import tempfile
 import threading
 import time
 from collections import Counter
@@ -20,6 +19,7 @@ from isolcpuset.checks.rt_tests import Load, Measurement, Meter
 from isolcpuset.checks.stalls import Stalls
 from isolcpuset.checks.tracing import Trace, tracing
 from isolcpuset.errors import Error
+from isolcpuset.files import scratch_folder
 from isolcpuset.host import interrupts
 from isolcpuset.host.interrupts import Line
 from isolcpuset.rpc import daemon_pb2 as pb
@@ -95,7 +95,7 @@ def run(test: Test, say: Callable[[str], None]) -> Report:
         except Error as error:
             say(f"warning: no causes will be named: {error}")
 
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = Path(stack.enter_context(scratch_folder()))
         meters, before = [], interrupts.read([*cpus, max(jail)])
         for cpu in cpus:
             meters.append(thread.submit(_start_on, cpu, test, folder, before[cpu]).result())

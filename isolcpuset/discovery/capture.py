@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from isolcpuset.discovery.redaction import Redaction
 from isolcpuset.errors import InputError
-from isolcpuset.files import write_output
+from isolcpuset.files import scratch_folder, write_output
 from isolcpuset.host.cpus import MODEL_FIELDS, kernel_arguments
 
 #: Files in a capture.
@@ -68,7 +67,7 @@ def opened(root: Path | None) -> Iterator[Path]:
     if root is None or root.is_dir():
         yield root or Path("/")
         return
-    with tempfile.TemporaryDirectory(prefix="isolcpuset-") as scratch:
+    with scratch_folder() as scratch:
         folder = Path(scratch).resolve()
         try:
             _unpack(root, folder)

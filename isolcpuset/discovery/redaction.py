@@ -7,7 +7,7 @@ _IDENTIFIER = re.compile(
     rf"""
     (?P<mac> (?<![0-9a-f]) {_HEX}{{2}} (?: :{_HEX}{{2}} ){{5,}} )  # InfiniBand's have 20 bytes
     | (?<= GPU- ) (?P<gpu> {_HEX}{{8}} [-0-9a-f]* )
-    | (?: (?<= enx | wlx | ibx ) | (?<= rocex ) ) (?P<name> {_HEX}{{12,16}} )  # udev's, from those
+    | (?: (?<= enx | wlx | wwx | ibx ) | (?<= rocex ) ) (?P<name> {_HEX}{{12,16}} )  # by udev
     | (?: (?<= ^unique_id\ ) | (?<= ^hive_id\ ) ) (?P<decimal> [0-9]+ )  # AMD's, in KFD's topology
     """,
     re.VERBOSE | re.IGNORECASE | re.MULTILINE,

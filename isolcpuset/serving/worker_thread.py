@@ -1,6 +1,8 @@
 """Work of unknown length that may not hold an event loop for more than a slice."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -20,6 +22,11 @@ class WorkerThread:
         self._executor, self._block = ThreadPoolExecutor(1, name), block
         self._idle = asyncio.Event()
         self._idle.set()
+        self._busy_since = math.inf
+
+    def busy_for(self) -> float:
+        """Seconds, or 0. Any thread may ask."""
+        return max(time.monotonic() - self._busy_since, 0)
 
     @property
     def busy(self) -> bool:
@@ -40,9 +47,11 @@ class WorkerThread:
         future = self._executor.submit(call)
         if not wait([future], self._block).done:
             self._idle.clear()
+            self._busy_since = time.monotonic()
             try:
                 await asyncio.wrap_future(future)
             finally:
                 wait([future])  # a thread cannot be cancelled
+                self._busy_since = math.inf
                 self._idle.set()
         return future.result()

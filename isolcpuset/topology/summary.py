@@ -48,7 +48,8 @@ def summarize(topology: Topology) -> dict[str, str]:
         "nics": len(nics),
         #: Likewise.
         "vfs": sum(len(nic.offered_vfs()) for nic in nics),
-        #: `true`, `no-cdi` or `false`. `unknown`, where no daemon has run, counts as `true`.
+        #: `true`, `no-cdi`, or `false` as when absent. `unknown`, where no daemon has run,
+        #: counts as `true`.
         "handover": topology.handover or "unknown",
         #: The highest priority that a group may have. Absent where none is allowed.
         "realtime": topology.realtime or None,

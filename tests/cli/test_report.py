@@ -43,7 +43,8 @@ def saved(server, tmp_path, monkeypatch):
     status = {"grants": [{"holder": "ml/holder", "allocation": allocation}, {"holder": "a[1]"}]}
     answers = {"status": (json.dumps(status), ""), "audit": ("", f"error: {MAC} is odd")}
     monkeypatch.setattr(report, "_run", lambda *argv: answers.get(argv[-2], ("{}", "")))
-    run("report", path := tmp_path / "report.tar.gz", "--root", server.root)
+    monkeypatch.setattr(report, "ROOT", server.root)
+    run("report", path := tmp_path / "report.tar.gz")
     return path
 
 
@@ -100,6 +101,7 @@ def test_with_no_daemon_it_records_that_and_goes_on(tmp_path):
         (f"{MAC} {MAC.upper()} 00:00:00:00:00:00", "02:00:00:00:00:01 " * 2 + "00:00:00:00:00:00"),
         ("0000:3b:00.0 12:34:56 GPU-0", "0000:3b:00.0 12:34:56 GPU-0"),
         ("simd 4\nunique_id 81234\nhive_id 0\n", "simd 4\nunique_id 1\nhive_id 0\n"),
+        ("net/wwx0c42a1b2c3d4", "net/wwx000000000001"),
         ("infiniband/rocex525400fffe123456/", "infiniband/rocex000000000001/"),
     ],
 )

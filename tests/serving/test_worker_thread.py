@@ -31,9 +31,11 @@ def test_the_loop_turns_beside_a_long_call_and_sharers_wait():
         for _ in range(10):
             await asyncio.sleep(0)
         assert (worker.busy, order) == (True, [])
+        assert worker.busy_for() > 0
         release.set()
         await asyncio.gather(first, others)
         assert order == ["first", "sharer", "second"]
+        assert worker.busy_for() == 0
 
     asyncio.run(main())
 

@@ -33,7 +33,7 @@ def replay(path: str) -> Dump:
             status = msgspec.json.decode(
                 saved.read_bytes() if saved.is_file() else b"{}", type=_Status
             )
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, RecursionError) as error:
             hint = "make it again with `isolcpuset report`"
             raise InputError(f"{FOLDER}/status.json: {error}", hint=hint) from error
         node = planned_node(NODE, topology, {}, allocatable_of(topology), own_identities=True)

@@ -12,13 +12,13 @@ import click
 
 from isolcpuset.command import warn
 from isolcpuset.discovery import capture
-from isolcpuset.discovery.hints import root_option
 from isolcpuset.discovery.machine import discover
 from isolcpuset.discovery.redaction import Redaction
 from isolcpuset.errors import Error, InputError
 from isolcpuset.files import write_whole
 from isolcpuset.host import sysfs
 
+ROOT = Path("/")
 FOLDER = "report"  # of the archive, beside the capture's sys/, proc/ and run/
 CHECKS = "doctor", "status", "audit"
 TIMEOUT_SECONDS = 120
@@ -28,8 +28,7 @@ _PROGRAMS = "systemctl", "containerd", "crio", "kubelet"
 
 @click.command("report")
 @click.argument("file", default="isolcpuset-report.tar.gz")
-@root_option
-def command(file: str, root: Path | None) -> None:
+def command(file: str) -> None:
     """Gather `doctor`, `status`, `audit`, versions and a capture into FILE, for a bug report.
 
     It only reads. MACs, GPU UUIDs and serial numbers are replaced or left out, and no settings,
@@ -52,14 +51,14 @@ def command(file: str, root: Path | None) -> None:
         else:
             cause = errors.splitlines()[0].removeprefix("error: ")
             warn([f"`{check}` gave no answer, which the report records: {cause}"])
-    with capture.opened(root) as folder, sysfs.recording() as journal:
+    with sysfs.recording() as journal:
         try:
-            discover(folder)
+            discover(ROOT)
         except Error as error:  # which is what a bug report most needs to show
             log.append(f"$ isolcpuset topology\n{error}")
         files["log.txt"] = "\n".join(log)
         more = {f"{FOLDER}/{name}": f"{text}\n".encode() for name, text in files.items()}
-        archive = capture.packed(folder, journal, more, Redaction())
+        archive = capture.packed(ROOT, journal, more, Redaction())
     if file == "-":
         click.echo(archive, nl=False)
     else:

@@ -49,6 +49,8 @@ spec:
       {{- end }}
       {{- include "isolcpuset.node.spec" (list . $node "true") | nindent 6 }}
         - {name: config, configMap: {name: daemon{{ $suffix }}}}
+        # For `jitter`, which an operator may run in the daemon's container.
+        - {name: tmp, emptyDir: {}}
         - {name: device-plugins, hostPath: {path: {{ .Values.agent.devicePluginsDir | default "/var/lib/kubelet/device-plugins" | quote }}, type: DirectoryOrCreate}}
         {{- with $nri }}
         # The folder, since the runtime makes its socket anew at every start.
@@ -72,6 +74,7 @@ spec:
             failureThreshold: 7
           {{- include "isolcpuset.node.privileged" . | nindent 10 }}
             - {name: config, mountPath: /etc/isolcpuset, readOnly: true}
+            - {name: tmp, mountPath: /tmp}
             {{- with $nri }}
             - {name: nri, mountPath: {{ quote . }}, readOnly: true}
             {{- end }}
