@@ -6,7 +6,7 @@ NOBODY = "cd /tmp; setpriv --reuid=nobody --regid=nogroup --clear-groups isolcpu
 def answer(node, command):
     result = node.run(command, check=False)
     print(command, result.output)
-    assert result.status in (1, 2)
+    assert (result.status in (1, 2), "Traceback" in result.stderr) == (True, False)
     return result.stderr.splitlines()[-1]
 
 
@@ -15,8 +15,9 @@ def test_without_root(host):
         assert "sudo" in answer(host, f"{NOBODY} {line}")
     for line in ("run --cpus 1 -- true", "jitter --seconds 1"):
         assert "sudo" in answer(host, f"{NOBODY} {line}")
-    for line in ("status", "topology", "daemon --dry-run"):
+    for line in ("status", "topology", "daemon --dry-run", "audit", "report"):
         assert host.run(f"{NOBODY} {line}").output
+    assert "cgroups" in host.run(f"{NOBODY} doctor", check=False).stdout
 
 
 def test_without_a_daemon(host):

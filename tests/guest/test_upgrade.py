@@ -158,7 +158,7 @@ def test_a_pod_of_the_first_release_keeps_its_cpus_through_install(
     guest.run(f"systemd-run -q --unit={AGENT_UNIT} sleep infinity")
     guest.run(f"python3 -m venv --system-site-packages {venv}", timeout=900)
     old = install(shutil.copytree(release_source, tmp_path / "old"))
-    watch = "while sleep 0.2; do grep Cpus_allowed_list /proc/$$/status; done"
+    watch = "while sleep 0.2; do grep Cpus_allowed_list /proc/self/status; done"
     command = ["isolcpuset", "run", "--", "sh", "-c", watch]
     cluster.create(pod_manifest("radio", command, request="groups: [{cpus: 2, smt: true}]"))
     cpus = cluster.wait_for_allocation("radio")["groups"][0]["cpus"]

@@ -1,5 +1,6 @@
 """The unit drop-ins that keep the jail standing for units that start later."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -79,7 +80,7 @@ def irqbalance_ban(environment: str) -> CpuSet:
 def _change(files: Mapping[Path, str | None]) -> Plan:
     if not units.running():
         return
-    interrupted = _PENDING.exists()
+    interrupted = os.path.exists(_PENDING)  # false in a dry run without root, who cannot see it
     changed = {p: text for p, text in files.items() if sysfs.read(p) != (text and text.strip())}
     if changed or interrupted:
         restart = (IRQBALANCE,) if interrupted or _IRQBALANCE_BAN in changed else ()
