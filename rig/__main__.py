@@ -23,7 +23,7 @@ from rig.debian import PACKAGES, debian_archive
 from rig.guest import CURRENT, ISOLCPUS, KINDS, Guest
 from rig.image import dependencies_disk
 from rig.preflight import check_host
-from rig.process import interrupt_on_sigterm, say, tail, wait_for
+from rig.process import interrupt_on_sigterm, say, wait_for
 from rig.shell import Shell
 from rig.stock_cluster import StockCluster
 from rig.tools import tool
@@ -49,6 +49,7 @@ def build() -> None:
         list(pool.map(debian_archive, PACKAGES))
         tools.result()
         list(pool.map(dependencies_disk, PACKAGES))
+    say(f"The guest's disks are ready, in {cache_dir()}")
 
 
 @cli.command()
@@ -103,15 +104,16 @@ def up(
             )
         )
         if plane:
+            say("Starting the kubelet" + ", and importing the image (minutes)" * bool(image))
             stack.enter_context((StockCluster if image else Cluster)(plane, guest))
             kubeconfig, tools = (
                 shlex.quote(str(p)) for p in (plane.kubeconfig, tool("helm").parent)
             )
             (guest.folder / "env").write_text(
-                f'export KUBECONFIG={kubeconfig} PATH="$PATH":{tools}'
+                f'export KUBECONFIG={kubeconfig} PATH={tools}:"$PATH"'
             )
             say('For kubectl and helm: eval "$(python -m rig env)"')
-        say(f"The {kind} guest is up; its console is {guest.folder}/console.log")
+        say(f"The guest is up; its console is {guest.folder}/console.log")
         stack.callback(_record().unlink, missing_ok=True)
         record = {"pid": os.getpid(), "started": _start_time(os.getpid()), "in": str(guest.folder)}
         draft = _record().with_suffix(".new")
@@ -127,11 +129,9 @@ def up(
 @click.option("--timeout", default=300.0, show_default=True, help="Seconds.")
 def run(script: str, timeout: float) -> None:
     """Run SCRIPT, or standard input, with bash as root in the guest."""
-    result = _shell().run(
-        sys.stdin.read() if script == "-" else script, timeout=timeout, check=False
-    )
+    text = sys.stdin.read() if script == "-" else script
+    result = _shell().run(f"exec 2>&1; {text}", timeout=timeout, check=False)  # to keep their order
     click.echo(result.stdout, nl=False)
-    click.echo(result.stderr, nl=False, err=True)
     sys.exit(result.status)
 
 
@@ -181,15 +181,21 @@ def _detach() -> None:
             start_new_session=True,
         )
     interrupt_on_sigterm()
-    say(f"Booting; progress is in {log}")
+    say("Booting")
     try:
-        wait_for(lambda: _keeper() or keeper.poll() is not None, "the guest", timeout=3600)
+        with log.open(errors="replace") as progress:
+
+            def has_ended() -> bool:
+                ended = bool(_keeper()) or keeper.poll() is not None
+                click.echo(progress.read(), nl=False, err=True)
+                return ended
+
+            wait_for(has_ended, "the guest", timeout=3600)
     except BaseException:
         keeper.terminate()
         raise
     if keeper.returncode is not None:
-        raise Error(f"the guest did not come up:\n{tail(log)}")
-    say(tail(log))
+        raise Error("the guest did not come up")
 
 
 def _record() -> Path:

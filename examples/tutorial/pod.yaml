@@ -10,5 +10,4 @@ spec:
       image: busybox:stable
       command: [sh, -c, "grep Cpus_allowed_list /proc/self/status; env | grep ISOLCPUSET; sleep 3600"]
       resources:
-        # On a node that has GPUs, add isolcpuset.io/gpu: 1
         limits: {isolcpuset.io/cpu: 2, isolcpuset.io/nic: 1}

@@ -1,14 +1,12 @@
-"""A standby's watches, and a leader's too: one decision at a time, and many writes in flight."""
+"""A standby, and then a leader: one decision at a time, and many writes in flight."""
 
 import asyncio
-import gc
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Mapping
-from contextlib import aclosing
+from collections.abc import Coroutine, Mapping
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import msgspec
@@ -22,7 +20,6 @@ from isolcpuset.api.events import (
 )
 from isolcpuset.binder.fence import catch_up
 from isolcpuset.binder.metrics import Metrics
-from isolcpuset.binder.pod_groups import pod_group_updates
 from isolcpuset.binder.reports import Reports
 from isolcpuset.binder.scheduling.effects import (
     Effect,
@@ -40,41 +37,28 @@ from isolcpuset.binder.scheduling.pods import Pods
 from isolcpuset.binder.scheduling.queue import Decision, Phase
 from isolcpuset.binder.scheduling.schedule_one import Scheduler
 from isolcpuset.binder.volumes import ProvisionerRefused, bind_volumes
+from isolcpuset.binder.watches import Watches
 from isolcpuset.errors import Error
 from isolcpuset.kube.binding import Outdated, bind
 from isolcpuset.kube.client import CALL_TIMEOUT, Client
-from isolcpuset.kube.discovery import Discovery
 from isolcpuset.kube.errors import ApiError
 from isolcpuset.kube.eviction import evict
 from isolcpuset.kube.lease import LeaseTerm
-from isolcpuset.kube.watch import Changed, Digest, Identity, Listed, Update, Watch
-from isolcpuset.manifests.budgets import BudgetManifest
+from isolcpuset.kube.watch import Identity
 from isolcpuset.manifests.config import Config
-from isolcpuset.manifests.gangs import as_succeeded
-from isolcpuset.manifests.meta import NamespaceManifest
-from isolcpuset.manifests.nodes import NodeManifest, to_node
-from isolcpuset.manifests.pod_groups import RESOURCES
-from isolcpuset.manifests.pods import SUCCEEDED, UNFINISHED, PodManifest
-from isolcpuset.manifests.volumes import STORAGE_KINDS
 from isolcpuset.placement.preemption.nominator import Nomination
 from isolcpuset.serving.tasks import race, stop
-from isolcpuset.serving.worker_thread import WorkerThread
+from isolcpuset.serving.worker_thread import SLICE_SECONDS, WorkerThread
 from isolcpuset.translators.applications import Application, translate
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-
 # Decisions in a row take half the CPU of decisions between other work, which evicts the caches.
 # So deciding stops at the limit, and resumes only when half of those Bindings are done.
 BINDS_IN_FLIGHT = 64
-SLICE_SECONDS = 0.01
-LARGE_OBJECT_BYTES = 32 << 10  # a smaller one is taken in well within a slice
 DRAIN_SECONDS = 5.0
 EVICTIONS_REMEMBERED = 4096
 EVENTS_WITHHELD = 1024
-RESERVATIONS_SECONDS = 60.0
-GROUPS_SECONDS = 5.0  # the longest that other pods wait for a kind of PodGroup to be listed
 
 
 class _ConfigMap(msgspec.Struct):
@@ -102,7 +86,8 @@ class Binder:
         self._scheduler = Scheduler(self.pods)
         # By then the server has ended every call of an earlier leader.
         self._fenced_at = time.monotonic() + CALL_TIMEOUT if unfenced else 0.0
-        self._handlers = EventHandlers(self.pods, unfenced, self._fenced_at)
+        handlers = EventHandlers(self.pods, unfenced, self._fenced_at)
+        self._watches = Watches(client, self.pods, handlers, worker, self._notify)
         self._changed = asyncio.Event()
         self._writes: set[asyncio.Task[None]] = set()
         self._in_flight: set[str] = set()  # UIDs; one in doubt leaves, so that it blocks no other
@@ -110,9 +95,6 @@ class Binder:
         self._evicted: deque[str] = deque(maxlen=EVICTIONS_REMEMBERED)
         self._saturated = False
         self._unsettled = 0
-        self._applying = 0  # updates, of which a list takes several slices
-        self._unlisted: int | None = None
-        self._unlisted_groups, self._groups_due = set(RESOURCES), 0.0
         if term:
             metrics.counts = self.pods.counts
 
@@ -131,7 +113,7 @@ class Binder:
     @property
     def synced(self) -> bool:
         """No decision comes before every list is in: hardware that is held would look free."""
-        return self._unlisted == 0
+        return self._watches.synced
 
     @property
     def settled(self) -> bool:
@@ -143,7 +125,7 @@ class Binder:
 
         Returns if, after `take_over`, its pod watch cannot be shown to be up to date.
         """
-        io = asyncio.create_task(race(*self._watches(), self._reports.run(), self._check_forever()))
+        io = asyncio.create_task(race(self._watches.run(), self._reports.run()))
         try:
             await race(self._decide_forever(), asyncio.shield(io))
         except asyncio.CancelledError:
@@ -151,82 +133,6 @@ class Binder:
             raise
         finally:
             await stop(io, *self._writes)
-            gc.unfreeze()
-
-    def _watches(self) -> list[Coroutine[Any, Any, None]]:
-        client, on = self._client, self._handlers
-
-        def follow(path: str, kind: Any, apply: Callable[[Any], Any], **options: Any) -> Any:
-            return self._follow(Watch(client, path, kind, **options).updates(), apply)
-
-        nodes = Digest(NodeManifest, to_node)  # a few labels can describe a very large machine
-        watches = [
-            follow("/api/v1/nodes", nodes, on.update_nodes, worker=WorkerThread("labels")),
-            follow("/api/v1/pods", PodManifest, on.update_pods, selector=UNFINISHED),
-            follow(
-                "/api/v1/pods",
-                Digest(PodManifest, as_succeeded),
-                on.update_succeeded,
-                selector=SUCCEEDED,
-            ),
-            follow("/api/v1/namespaces", NamespaceManifest, on.update_namespaces),
-            follow("/apis/policy/v1/poddisruptionbudgets", BudgetManifest, on.update_budgets),
-        ]
-        for kind in STORAGE_KINDS.values():
-            digest = Digest(kind.manifest, kind.manifest.read)
-            watches.append(follow(kind.path, digest, partial(on.update_storage, kind.model)))
-        discovery = Discovery(client)
-        self._unlisted, self._groups_due = len(watches), time.monotonic() + GROUPS_SECONDS
-        for resource in RESOURCES:
-            updates = pod_group_updates(
-                client,
-                discovery,
-                resource,
-                is_needed=partial(self._may_need, resource),
-                set_problem=partial(self.pods.cache.gangs.unreadable.__setitem__, resource),
-            )
-            apply = partial(on.update_pod_groups, resource)
-            watches.append(self._follow(updates, apply, optional=resource))
-        return watches
-
-    def _may_need(self, resource: str) -> bool:
-        return self._worker.busy or self.pods.gangs.needs(resource)
-
-    async def _follow(
-        self,
-        source: AsyncGenerator[Update[T], None],
-        apply: Callable[[Update[T]], Iterator[None]],
-        optional: str = "",
-    ) -> None:
-        listed, busy = bool(optional), 0.0
-        async with aclosing(source) as updates:
-            async for update in updates:
-                self._applying += 1
-                if is_large := _is_large(update):
-                    await asyncio.sleep(0)  # decoding it was a slice
-                await self._worker.idle()
-                start, steps = time.monotonic(), apply(update)
-                if is_large:
-                    while await self._worker.run(partial(_take_a_slice, steps)):
-                        await asyncio.sleep(0)
-                else:
-                    deque(steps, maxlen=0)
-                self._applying -= 1
-                self._unlisted_groups.discard(optional)
-                if not listed:
-                    assert self._unlisted
-                    listed, self._unlisted = True, self._unlisted - 1
-                    if self.synced:
-                        gc.freeze()  # or else the collector would walk the cluster again and again
-                self._notify()
-                if (busy := busy + time.monotonic() - start) > SLICE_SECONDS:
-                    busy = await asyncio.sleep(0, 0.0)
-
-    async def _check_forever(self) -> None:
-        while True:
-            await asyncio.sleep(RESERVATIONS_SECONDS)
-            if self.synced:
-                await self._worker.run(self._handlers.check_reservations)
 
     async def _decide_forever(self) -> None:
         loop = asyncio.get_running_loop()
@@ -274,7 +180,7 @@ class Binder:
             await self._worker.run(self.pods.ring)
             await self._changed.wait()
         caught_up = self._leading() and await catch_up(self._client, self.pods.queue.pods)
-        while self._applying:  # in a list, the mark may come before a Binding that is older
+        while self._watches.applying:  # in a list, the mark may come before a Binding that is older
             await asyncio.sleep(0)
         return caught_up
 
@@ -283,7 +189,7 @@ class Binder:
         self._saturated = len(self._in_flight) >= limit
         if self._saturated or not self.synced:
             return None
-        if self._unlisted_groups and (left := self._groups_due - time.monotonic()) > 0:
+        if left := self._watches.groups_due_in():
             return left
         return self._scheduler.idle_for() if self._leading() else 0.1
 
@@ -516,15 +422,3 @@ class Binder:
         while binding and self._leading() and time.monotonic() < deadline:
             await asyncio.sleep(0.05)
         await self._reports.events.flush()
-
-
-def _is_large(update: Update[T]) -> bool:
-    if isinstance(update, Changed):
-        return update.size > LARGE_OBJECT_BYTES
-    return isinstance(update, Listed)
-
-
-def _take_a_slice(steps: Iterator[None]) -> bool:
-    """True if steps may be left."""
-    deadline = time.monotonic() + SLICE_SECONDS
-    return any(time.monotonic() > deadline for _ in steps)

@@ -9,7 +9,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-BLOCK_SECONDS = 0.015
+SLICE_SECONDS = 0.01  # for a call that can stop after any of its steps
+BLOCK_SECONDS = 1.5 * SLICE_SECONDS
 
 
 class WorkerThread:

@@ -65,4 +65,4 @@ class Outlooks:
                 f"Not now: {sum(free)} GPUs are free, but on {len(free)} nodes, with at most"
                 f" {max(free)} on one. `isolcpuset defrag --for {pod.key}` looks for moves."
             )
-        return "Not now: the fleet has the hardware for it."
+        return "Not now: the fleet has the hardware, but not free for it."

@@ -55,7 +55,10 @@ def test_running_pods_hold_and_the_rest_go_by_priority(simulate, dump):
     result = simulate(dump(pods), "--json")
     group = {"name": "a", "numa": [0], "cpus": "2-3", "idle": "6-7"}
     reason = "0/1 nodes are available: 1 Insufficient isolated CPUs."
-    outlook = {"never": False, "outlook": "Not now: the fleet has the hardware for it."}
+    outlook = {
+        "never": False,
+        "outlook": "Not now: the fleet has the hardware, but not free for it.",
+    }
     assert result.exit_code == 0
     assert json.loads(result.stdout)["placements"] == [
         {"pod": "default/urgent", "node": "n", "allocation": {"version": 1, "groups": [group]}},

@@ -97,8 +97,9 @@ def _holdings(grant: Facts) -> Iterator[str]:
         yield f"GPUs {','.join(str(gpu['index']) for gpu in grant['gpus'])}"
     for nic in grant.get("nics", ()):
         part = f"VF {nic['vf']}" if "vf" in nic else "whole"
-        rates = f"{nic.get('rx', 0):g}/{nic.get('tx', 0):g} Gb/s in/out"
-        yield f"{nic.get('name') or nic.get('address', 'NIC')} {part}, {rates}"
+        rx, tx = nic.get("rx", 0), nic.get("tx", 0)
+        rates = f", {rx:g}/{tx:g} Gb/s in/out" if rx or tx else ""
+        yield f"{nic.get('name') or nic.get('address', 'NIC')} {part}{rates}"
     for size, amount in grant.get("hugepages", {}).items():
         yield f"{amount} in {size} pages"
 

@@ -144,7 +144,7 @@ def _node_lines(cache: Cache, facts: Facts, most: int | None) -> Iterator[str]:
     if available := cache.available(row["name"]):
         yield ""
         yield from fleet_text.table(
-            [("NUMA", "CORES", "GPUS", "NICS, GB/S IN/OUT"), *free_by_numa(available)]
+            [("NUMA", "CORES", "GPUS", "NICS, Gb/s IN/OUT"), *free_by_numa(available)]
         )
     if pods:
         yield ""

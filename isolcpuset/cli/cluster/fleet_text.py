@@ -10,7 +10,7 @@ from isolcpuset.command import columns, escaped
 
 MAX_ROWS = 20
 _FOLDED_ABOVE = 10  # nodes
-_HEADINGS = {"cores": "CORES", "gpus": "GPUS", "rxGbps": "GB/S IN", "txGbps": "GB/S OUT"}
+_HEADINGS = {"cores": "CORES", "gpus": "GPUS", "rxGbps": "Gb/s IN", "txGbps": "Gb/s OUT"}
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -88,7 +88,7 @@ def holder_table(
             f"{held} ({held / whole[key]:.0%} of the fleet)" if held and whole[key] else str(held)
         )
 
-    lines = [[by.upper(), "GPUS", "CPUS", "GB/S IN/OUT", "WAITING"]]
+    lines = [[by.upper(), "GPUS", "CPUS", "Gb/s IN/OUT", "WAITING"]]
     for name in names[:most]:
         own, queue = facts["by"].get(name, {}), waiting.get(name)
         rates = f"{own.get('rxGbps', 0):.10g}/{own.get('txGbps', 0):.10g}"

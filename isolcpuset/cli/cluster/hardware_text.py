@@ -55,6 +55,7 @@ def free_by_numa(available: Available) -> Iterator[tuple[str, str, str, str]]:
         all_cores = sum(core.place == (numa,) for core in shape.cores)
         gpus = CpuSet(gpu.index for gpu in available.gpus if gpu.place[:1] == (numa,))
         all_gpus = shape.gpus_in.get((numa,), 0).bit_count()
+        all_nics = sum(port.place[:1] == (numa,) for port in shape.ports)
         alike: dict[str, list[str]] = {}
         for port in available.ports:
             if port.place[:1] == (numa,):
@@ -64,7 +65,8 @@ def free_by_numa(available: Available) -> Iterator[tuple[str, str, str, str]]:
             str(numa),
             f"{len(cores)} of {all_cores} free" + f" (CPUs {CpuSet.union(cores)})" * bool(cores),
             f"{len(gpus)} of {all_gpus} free" + f" ({gpus})" * bool(gpus) if all_gpus else "-",
-            ", ".join(f"{folded(names, 200)} {rates}" for rates, names in alike.items()) or "-",
+            ", ".join(f"{folded(names, 200)} {rates}" for rates, names in alike.items())
+            or (f"0 of {all_nics} free" if all_nics else "-"),
         )
 
 

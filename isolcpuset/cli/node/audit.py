@@ -77,7 +77,7 @@ def command(
         _draw(findings)
         click.echo(
             f"CPUs {pools.isolated}: {counts['movable']} movable intruders,"
-            f" {counts['pending']} moves pending, {counts['unmovable']} unmovable."
+            f" {counts['pending']} pending, {counts['unmovable']} unmovable."
         )
     raise SystemExit(1 if counts["movable"] else 0)
 

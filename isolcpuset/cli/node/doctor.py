@@ -10,6 +10,7 @@ from isolcpuset.command import json_option, print_json, printable
 from isolcpuset.daemon.state import config as settings
 from isolcpuset.daemon.state.pools import in_force
 from isolcpuset.errors import InputError
+from isolcpuset.install.boot.saved import running_arguments
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
@@ -56,6 +57,6 @@ def command(isolated: str | None, config_file: Path | None, as_json: bool) -> No
             click.echo(f"{result}{click.style(check.name, bold=True)}: {printable(check.detail)}")
             if check.remedy:
                 click.echo(f"{'':8}-> {check.remedy}")
-        if arguments:
+        if not set(arguments.split()) <= set(running_arguments(Path("/"))):
             click.echo(f"\nRecommended kernel arguments:\n  {arguments}")
     raise SystemExit(int(failed))

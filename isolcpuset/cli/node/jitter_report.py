@@ -89,6 +89,11 @@ def draw(report: Report) -> None:
         console.print(Text(f"The longest stall in µs, by CPU: {each}"))
     if report.causes:
         console.print(_causes(report.causes))
+        names: dict[str, list[str]] = {}
+        for cause in report.causes[:_CAUSES]:
+            names.setdefault(cause.remedy, []).append(cause.name)
+        for remedy, alike in names.items():
+            console.print(Text.assemble((", ".join(alike), "bold"), f" -> {remedy}"))
     if report.cut_short:
         console.print(Text(f"The test ended after {report.elapsed:.0f} s: {report.cut_short}."))
     if verdict := report.verdict():
@@ -100,14 +105,14 @@ def draw(report: Report) -> None:
 
 def _causes(causes: list[Cause]) -> Table:
     more = f"and {len(causes) - _CAUSES} more, which --json lists" if causes[_CAUSES:] else None
-    headings = "Cause", "CPUs", "Stalls", "Longest, µs", "In all, µs", "Remedy"
+    headings = "Cause", "CPUs", "Stalls", "Longest, µs", "In all, µs"
     table = Table(*headings, box=box.SIMPLE_HEAD, pad_edge=False, caption=more)
     for column in table.columns:
         column.overflow = "fold"
     for cause in causes[:_CAUSES]:
         figures = cause.tally.stalls, cause.tally.longest_us, cause.tally.total_us
         cells = (f"{figure:,}" if figure else "?" for figure in figures)
-        table.add_row(Text(cause.name), str(cause.cpus), *cells, Text(cause.remedy))
+        table.add_row(Text(cause.name), str(cause.cpus), *cells)
     return table
 
 

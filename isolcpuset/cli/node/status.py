@@ -20,7 +20,9 @@ from isolcpuset.rpc.client import Client
 def command(watch: bool, prometheus: bool, as_json: bool) -> None:
     """Show who holds which isolated CPUs.
 
-    Exits with 0 exactly when the daemon is serving, with the jail built.
+    Exits with 0 exactly when the daemon is serving, with the jail built. A grant's IDLE CPUs are
+    siblings that nobody may use, and its JOINED ones are those that a task is on. `Swept` counts
+    the tasks that the daemon has tried to move into the jail, and `Repairs` drift undone.
 
     \b
     Example:
@@ -117,5 +119,5 @@ def _unused(grant: pb.Grant) -> Iterator[str]:
 
 def _handover(status: pb.StatusReply) -> str:
     if not status.runtime:
-        return "no runtime is connected"
+        return "no runtime is connected (only containers need one)"
     return f"through {status.runtime}" + (", without GPUs" if status.handover == "no-cdi" else "")

@@ -177,8 +177,8 @@ def _report(planned: Plan, replaced: list[str]) -> str:
         "Housekeeping CPUs": [(str(group.cpus), group.reason) for group in planned.housekeeping],
         "Isolated CPUs": [(str(planned.isolated), "the remaining cores")],
         "Kernel arguments": [(setting.text, setting.reason) for setting in planned.kernel],
-        "In place of the running kernel's": [(printable(word), "") for word in replaced],
-        "For the kubelet's configuration file, which is yours to edit": [
+        "They replace these of the running kernel": [(printable(word), "") for word in replaced],
+        "If it runs a kubelet, for you to put into its configuration file": [
             (setting.text, setting.reason) for setting in planned.kubelet
         ],
     }
