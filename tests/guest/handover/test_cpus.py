@@ -77,12 +77,12 @@ def test_a_restricted_pod_starts_on_its_cpus(cluster, restricted, runtime):
     assert main["ISOLCPUSET_NUMA"] == "mine"
     assert proxy["cpus"] == JAIL
     assert "ISOLCPUSET_CPUS" not in proxy
+    cluster.wait_for_phase("plain", "Running")  # kubectl goes by the pod's status
     assert "cpus=" + cpus in cluster.plane.kubectl("logs", "plain", "-c", "main")
     [grant] = cluster.status()["grants"]
     assert grant["containers"] == [{"name": "main", "groups": ["g"]}]
     cluster.guest.run("isolcpuset audit")
 
-    cluster.wait_for_phase("plain", "Running")
     script = f"{MASK}; taskset -c {cpus} true || echo refused=yes;"
     script += "echo limit=$(cat /sys/fs/cgroup/memory.max)"
     command = "exec", "plain", "-c", "main", "--", "/busybox", "sh", "-c", script
