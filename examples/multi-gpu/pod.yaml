@@ -12,6 +12,6 @@ spec:
   restartPolicy: Never
   containers:
     - name: main
-      image: docker.io/library/debian:stable-slim
+      image: debian:stable-slim
       # The GPUs' CDI spec supplies nvidia-smi. Put your own program in its place.
       command: [nvidia-smi, topo, -m]
