@@ -45,7 +45,9 @@ def allowed(cluster, pid):
 
 def inside(cluster, pod, name, command):
     (status,) = [c for c in pod["status"]["containerStatuses"] if c["name"] == name]
-    return cluster.exec_in(status, command, check=False).output
+    result = cluster.exec_in(status, command, check=False)
+    print(result.stderr, end="")
+    return result.stdout
 
 
 def owner(cluster):

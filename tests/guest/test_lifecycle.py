@@ -52,6 +52,7 @@ def test_without_isolcpus_from_bad_lists_to_reset(guest):
     assert guest.run(holder).stdout.split()[-1] == "0-7"
     assert guest.run(PICTURE).stdout == before
     guest.run("taskset -c 4 true")
+    guest.run("systemctl stop holder; rm /run/joined /etc/isolcpuset/config.yaml")
 
 
 @pytest.mark.guest("v2", bare=True, isolcpus="")
