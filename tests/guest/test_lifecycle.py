@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.guest.conftest import CONFIG
 from tests.guest.picture import PICTURE
 
 pytestmark = pytest.mark.guest("v2", "v2-6.1", "v1")
@@ -37,7 +38,7 @@ def test_without_isolcpus_from_bad_lists_to_reset(guest):
     assert (untuned.status, movable) == (1, {"task", "kernel thread", "irq", "workqueue"})
     assert guest.run(PICTURE).stdout == before
 
-    guest.put("/etc/isolcpuset/config.yaml", "isolated: 4-7")
+    guest.put(CONFIG, "isolated: 4-7")
     guest.run("systemctl start isolcpuset; isolcpuset audit")
     assert guest.run("taskset -c 4 true", check=False).status
     guest.run("""
@@ -52,7 +53,7 @@ def test_without_isolcpus_from_bad_lists_to_reset(guest):
     assert guest.run(holder).stdout.split()[-1] == "0-7"
     assert guest.run(PICTURE).stdout == before
     guest.run("taskset -c 4 true")
-    guest.run("systemctl stop holder; rm /run/joined /etc/isolcpuset/config.yaml")
+    guest.run(f"systemctl stop holder; rm /run/joined {CONFIG}")
 
 
 @pytest.mark.guest("v2", bare=True, isolcpus="")
